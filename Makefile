@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := $(wildcard proto/einwire/v1/*.proto)
+
+.PHONY: demo test lint bench stubs clean
+
+demo: .venv/.with-server
+	$(BIN)/python examples/integral_transform.py
+
+test: .venv/.with-test
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: .venv/.with-test .venv/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.with-bench
+	$(BIN)/python benchmarks/engine.py
+	$(BIN)/python benchmarks/wire.py
+
+stubs: .tools/protoc/bin/python
+	$< -m grpc_tools.protoc -I proto --python_out=client --pyi_out=client --grpc_python_out=client $(PROTOS)
+
+clean:
+	rm -rf .venv .tools dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+# The generator's version sets the oldest grpcio and protobuf that can import the stubs. It needs an
+# old protobuf itself, so it has its own environment and the tests run on what users get.
+.tools/protoc/bin/python:
+	$(PYTHON) -m venv .tools/protoc
+	.tools/protoc/bin/pip install --quiet grpcio-tools==1.71.0 || { rm -rf .tools/protoc; exit 1; }

@@ -1,0 +1,39 @@
+"""`numpy.einsum` as a gRPC service.
+
+>>> with einwire.local() as client:  # or einwire.connect("host:50051")
+...     c = client.einsum("ij,jk->ik", a, b)
+"""
+
+from ._capabilities import Capabilities
+from ._client import Client, connect, local
+from ._version import __version__
+from .tensor.descriptor import Descriptor
+from .tensor.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+    Unsupported,
+)
+
+__all__ = [
+    "Cancelled",
+    "Capabilities",
+    "Client",
+    "DeadlineExceeded",
+    "Descriptor",
+    "Error",
+    "InvalidArgument",
+    "NotFound",
+    "ResourceExhausted",
+    "Unauthenticated",
+    "Unavailable",
+    "Unsupported",
+    "__version__",
+    "connect",
+    "local",
+]

@@ -1,0 +1,57 @@
+"""Contract .npy files."""
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from .._client import connect, local
+from ..tensor import subscripts
+from ..tensor.dtypes import Casting
+from . import npy
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    add = parser.add_argument
+    add("subscripts", help="an equation such as 'ij,jk->ik'; quote it, or the shell takes the >")
+    add("operands", nargs="+", type=Path, metavar="FILE", help="one .npy file for each operand")
+    add("-o", "--output", type=Path, metavar="FILE", help="the result's file (default: print it)")
+    add("--server", metavar="ADDRESS", help="HOST:PORT or unix:PATH (default: a private server)")
+    add("--dtype", metavar="TYPE", help="the type to compute in (default: NumPy's promotion)")
+    add(
+        "--casting", choices=get_args(Casting), default="safe", help="the casts that --dtype allows"
+    )
+    add("--timeout", type=float, metavar="SECONDS", help="give up after this long")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Compute the einsum, and write or print its result."""
+    # Unwind on these as on Ctrl-C, so that no temporary file stays behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    operands = [npy.load(path, f"operand {i}") for i, path in enumerate(arguments.operands)]
+    # Checked here to name the files, and to fail before a private server is started.
+    subscripts.resolve(
+        subscripts.parse(arguments.subscripts),
+        [operand.shape for operand in operands],
+        [f"operand {i} ({path})" for i, path in enumerate(arguments.operands)],
+    )
+    if arguments.output:
+        npy.check_writable(arguments.output)
+    with local() if arguments.server is None else connect(arguments.server) as client:
+        result = client.einsum(
+            arguments.subscripts,
+            *operands,
+            dtype=arguments.dtype,
+            casting=arguments.casting,
+            order="C",
+            timeout=arguments.timeout,
+            progress=sys.stderr.isatty(),
+        )
+    if arguments.output:
+        npy.save(arguments.output, np.asarray(result))
+    else:
+        print(result)

@@ -1,0 +1,49 @@
+"""A progress bar for long transfers. Written here because the SDK takes no dependency for it."""
+
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator
+
+from .tensor.units import format_bytes
+from .wire.frames import CHUNK_BYTES
+
+_DELAY_S = 0.5
+_REDRAW_S = 0.1
+_BAR_WIDTH = 20
+
+
+class Progress:
+    """Draws on standard error, and only once the call has lasted long enough to need it."""
+
+    def __init__(self) -> None:
+        self._next_draw = time.monotonic() + _DELAY_S
+        self._width = 0
+
+    def track(self, verb: str, pieces: Iterable[memoryview], total: int) -> Iterator[memoryview]:
+        """Pass the pieces of a transfer through, showing how far it is."""
+        start, done = time.monotonic(), 0
+        for piece in pieces:
+            for at in range(0, len(piece), CHUNK_BYTES):
+                chunk = piece[at : at + CHUNK_BYTES]
+                yield chunk
+                done += len(chunk)
+                now = time.monotonic()
+                if now >= self._next_draw or (done == total and self._width):
+                    self._next_draw = now + _REDRAW_S
+                    self._draw(verb, done, total, done / max(now - start, 1e-6))
+
+    def _draw(self, verb: str, done: int, total: int, rate: float) -> None:
+        bar = "#" * (_BAR_WIDTH * done // total)
+        line = (
+            f"{verb:9} {done / total:4.0%} [{bar:{_BAR_WIDTH}}] {format_bytes(total)}, "
+            f"{format_bytes(rate)}/s, {(total - done) / rate:.0f} s left"
+        )[: shutil.get_terminal_size().columns - 1]
+        print(f"\r{line:{self._width}}", end="", file=sys.stderr, flush=True)
+        self._width = len(line)
+
+    def close(self) -> None:
+        """Erase the bar."""
+        width, self._width, self._next_draw = self._width, 0, float("inf")
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,7 @@
+"""The largest requests that einwire accepts."""
+
+RANK = 64
+OPERAND_COUNT = 4096
+EQUATION_LENGTH = 1 << 17
+# Sizes, strides and byte counts are signed 64-bit integers on the wire and in every engine.
+INT64_MAX = (1 << 63) - 1

@@ -1,0 +1,1 @@
+"""Stubs generated from `proto/einwire/v1` by `make stubs`."""

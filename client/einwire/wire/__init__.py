@@ -1,0 +1,1 @@
+"""Tensors and errors to and from gRPC messages. Internal."""

@@ -1,0 +1,101 @@
+"""NumPy arrays to and from the bytes that travel."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..tensor import dtypes
+from ..tensor.descriptor import Descriptor, row_major
+from ..tensor.dtypes import Array, DType
+from ..tensor.errors import InvalidArgument
+from .frames import CHUNK_BYTES
+
+
+def as_array(operand: Any, what: str) -> Array:
+    """Convert what a user passed as an operand, without a copy where possible."""
+    if type(operand) is np.ndarray:
+        return operand
+    try:
+        if hasattr(operand, "__dlpack__") and not hasattr(operand, "__array__"):
+            return np.from_dlpack(operand)
+        return np.asarray(operand)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise InvalidArgument(f"{what} cannot be read as an array: {error}") from error
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    """How an array is sent: in the order in which it lies, without gaps or broadcast repeats."""
+
+    descriptor: Descriptor
+    byte_count: int
+    # The array's axes, outermost in memory first, and what to keep of each.
+    axes: tuple[int, ...]
+    index: tuple[slice, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def packing(dtype: DType, shape: tuple[int, ...], byte_strides: tuple[int, ...]) -> Packing:
+    """Decide how to send arrays of this canonical type, shape and layout."""
+    axes = memory_order(byte_strides)
+    kept = [shape[axis] if byte_strides[axis] else min(shape[axis], 1) for axis in axes]
+    strides = [0] * len(shape)
+    for axis, size, stride in zip(axes, kept, row_major(kept), strict=True):
+        strides[axis] = stride if size > 1 else 0
+    descriptor = Descriptor(dtype, shape, strides)
+    return Packing(descriptor, descriptor.min_bytes, axes, tuple(map(slice, kept)))
+
+
+def memory_order(strides: Sequence[int]) -> tuple[int, ...]:
+    """Return the axes from outermost to innermost."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def pieces(array: Array, how: Packing) -> Iterator[memoryview]:
+    """Yield an array's bytes. What must be packed is packed a chunk at a time."""
+    if not how.byte_count:
+        return
+    if how.axes:
+        array = array.transpose(how.axes)[how.index]
+    dtype = how.descriptor.dtype
+    if array.flags.c_contiguous and array.dtype == dtype:
+        yield bytes_of(array)
+    else:
+        for block in _blocks(array):
+            yield bytes_of(np.ascontiguousarray(block, dtype))
+
+
+def _blocks(array: Array) -> Iterator[Array]:
+    if array.nbytes <= CHUNK_BYTES:
+        yield array
+    elif rows := CHUNK_BYTES // array[:1].nbytes:
+        yield from (array[start : start + rows] for start in range(0, len(array), rows))
+    else:
+        for row in array:
+            yield from _blocks(row)
+
+
+def bytes_of(array: Array) -> memoryview:
+    """Return a row-major array's memory. NumPy's own export refuses the types of ml_dtypes."""
+    return array.reshape(-1).view(dtypes.UINT8).data
+
+
+def fill(memory: memoryview, source: Iterable[memoryview]) -> None:
+    """Copy pieces into `memory`, one after another."""
+    at = 0
+    for piece in source:
+        memory[at : at + len(piece)] = piece
+        at += len(piece)
+
+
+def allocate(descriptor: Descriptor) -> tuple[Array, memoryview]:
+    """Return an uninitialised array with this dense layout, and its memory."""
+    if descriptor.strides is None:
+        array = np.empty(descriptor.sizes, descriptor.dtype)
+        return array, bytes_of(array)
+    axes = memory_order(descriptor.strides)
+    array = np.empty([descriptor.sizes[axis] for axis in axes], descriptor.dtype)
+    return array.transpose(np.argsort(axes)), bytes_of(array)

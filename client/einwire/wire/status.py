@@ -1,0 +1,30 @@
+"""Errors to and from gRPC statuses."""
+
+import grpc
+
+from ..tensor import errors
+
+_CLASSES: dict[grpc.StatusCode, type[errors.Error]] = {
+    error.code: error for error in errors.Error.__subclasses__()
+}
+# gRPC percent-encodes the text, which can triple it, and loses statuses longer than 8 KiB.
+_DETAILS_LIMIT_BYTES = 1300
+
+
+def details_of(error: errors.Error) -> str:
+    """Return the error's text, short enough to arrive."""
+    encoded = str(error).encode(errors="backslashreplace")
+    return encoded[:_DETAILS_LIMIT_BYTES].decode(errors="ignore")
+
+
+def error_from(failure: grpc.RpcError, address: str) -> errors.Error:
+    """Return the error that a failed call stands for."""
+    code, details = failure.code(), failure.details() or ""
+    if code is grpc.StatusCode.UNAVAILABLE:
+        details = f"no einwire server answers at {address}: {details}"
+    return _CLASSES.get(code, errors.Error)(details)
+
+
+def error_named(code_name: str, details: str) -> errors.Error:
+    """Return the error for a status code given by name."""
+    return _CLASSES.get(grpc.StatusCode[code_name], errors.Error)(details)

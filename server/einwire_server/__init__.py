@@ -1,0 +1,1 @@
+"""The einwire server. Run it with `einwire serve`; nothing here is a public interface."""

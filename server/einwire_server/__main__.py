@@ -1,0 +1,8 @@
+"""The process that `einwire.local()` starts. Its arguments are a folder and options in JSON."""
+
+import json
+import sys
+
+from .launch import serve_privately
+
+serve_privately(sys.argv[1], json.loads(sys.argv[2]))

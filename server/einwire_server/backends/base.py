@@ -1,0 +1,71 @@
+"""What the runtime needs of a backend, and the part of running a plan that all of them share."""
+
+import abc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from einwire.tensor.dtypes import DType
+from einwire.wire.frames import Bytes
+
+from ..plan.engine import Engine
+from ..plan.steps import Plan, Stage
+
+# Bytes in the device's memory: a one-dimensional uint8 array of NumPy or CuPy.
+Buffer: TypeAlias = Any
+# Raises if the call that the work is for has been cancelled or has run out of time.
+Checkpoint: TypeAlias = Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """A processor, as the capabilities describe it."""
+
+    kind: str
+    name: str
+    memory_bytes: int
+
+
+class Backend(abc.ABC):
+    """Holds buffers on one device and runs plans over them. Thread-safe."""
+
+    device: Device
+    engine: Engine
+
+    @abc.abstractmethod
+    def upload(self, byte_count: int, pieces: Iterable[memoryview]) -> Buffer:
+        """Return a buffer that holds these pieces, which together have `byte_count` bytes."""
+
+    @abc.abstractmethod
+    def download(self, buffer: Buffer, byte_count: int) -> Iterator[Bytes]:
+        """Yield the first bytes of a buffer."""
+
+    @abc.abstractmethod
+    def extremes(self, buffer: Buffer, dtype: DType) -> tuple[int, int]:
+        """Return the least and the greatest of a buffer's integers."""
+
+    @abc.abstractmethod
+    def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
+        """Run a plan to its end, and return the result's buffer."""
+
+
+def run_stages(
+    plan: Plan,
+    operands: Sequence[Buffer],
+    allocate: Callable[[int], Buffer],
+    run_stage: Callable[[Stage, dict[int, Buffer]], None],
+) -> Buffer:
+    """Run each stage with its buffers allocated, and return the result's buffer."""
+    buffers = dict(enumerate(operands))
+    for stage in plan.stages:
+        for number, byte_count in stage.allocate:
+            buffers[number] = allocate(byte_count)
+        run_stage(stage, buffers)
+        for number in stage.release:
+            del buffers[number]
+    return buffers[plan.result.buffer]
+
+
+def whole_elements(buffer: Buffer, dtype: DType) -> Buffer:
+    """View a buffer as elements, without any padding at its end."""
+    return buffer[: len(buffer) - len(buffer) % dtype.itemsize].view(dtype)

@@ -1,0 +1,185 @@
+"""The CPU engine: NumPy's loops and BLAS, with each stage's tiles shared among its own threads.
+
+BLAS is held at one thread. Its own threading helps only inside one large matrix product, whereas
+tiles also spread copies, batches of small products and element-wise work over the cores.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias
+
+import numpy as np
+import threadpoolctl
+
+from einwire.tensor import dtypes
+from einwire.tensor.dtypes import Array, DType
+from einwire.wire.arrays import fill
+from einwire.wire.frames import Bytes
+
+from .. import machine
+from ..plan.cost import moves_runs
+from ..plan.engine import Engine, GemmType, Rates
+from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
+from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
+
+_LINE_BYTES = 64
+# NumPy's ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more
+# than it saves above a few dozen elements.
+_UFUNC_BUFFER_ELEMENTS = 64
+
+# A kernel, and its arrays with the loop's axes in front.
+_Call: TypeAlias = tuple[Callable[..., object], list[Array]]
+
+
+def cpu_engine(threads: int) -> Engine:
+    """Return the CPU's table. The rates were fitted on one core of an AMD Zen 3, with AVX2."""
+    single, double = 85e9, 42e9
+    return Engine(
+        name="cpu",
+        gemm_types=(
+            GemmType(dtypes.FLOAT32, dtypes.FLOAT32, single),
+            GemmType(dtypes.FLOAT64, dtypes.FLOAT64, double),
+            GemmType(dtypes.COMPLEX64, dtypes.COMPLEX64, single),
+            GemmType(dtypes.COMPLEX128, dtypes.COMPLEX128, double),
+        ),
+        rates=Rates(
+            call_s=3e-6,
+            reduce_call_s=5e-6,
+            fan_out_s=120e-6,
+            memory_s=0.055e-9,
+            jump_bytes=128,
+            row_s=8e-9,
+            vector_s=0.015e-9,
+            strided_s=0.55e-9,
+            thrash_s=1.2e-9,
+            float16_s=2e-9,
+            run_s=2e-9,
+            matrix_s=70e-9,
+            pack_s=0.06e-9,
+            store_s=0.04e-9,
+        ),
+        threads=threads,
+        tile_bytes=512 << 10,
+        sum_length=1 << 18,
+        nested_batches=True,
+        trivial_work=256,
+        # numpy.matmul releases the GIL only for a larger result.
+        serial_gemm_elements=500,
+    )
+
+
+class CpuBackend(Backend):
+    """Runs plans in host memory."""
+
+    def __init__(self, threads: int) -> None:
+        self.device = Device("cpu", machine.processor_name(), machine.total_bytes())
+        self.engine = cpu_engine(threads)
+        # The caller's thread computes too.
+        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
+        threadpoolctl.threadpool_limits(1, user_api="blas")
+
+    def upload(self, byte_count: int, pieces: Iterable[memoryview]) -> Buffer:
+        buffer = _allocate(byte_count)
+        fill(buffer.data, pieces)
+        return buffer
+
+    def download(self, buffer: Buffer, byte_count: int) -> Iterator[Bytes]:
+        yield buffer.data[:byte_count]
+
+    def extremes(self, buffer: Buffer, dtype: DType) -> tuple[int, int]:
+        values = whole_elements(buffer, dtype)
+        return int(values.min()), int(values.max())
+
+    def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
+        return run_stages(plan, operands, _allocate, functools.partial(self._run_stage, checkpoint))
+
+    def _run_stage(self, checkpoint: Checkpoint, stage: Stage, buffers: dict[int, Buffer]) -> None:
+        work = _StageRun(stage, buffers, checkpoint)
+        helpers = [self._helpers.submit(work.take_tiles) for _ in range(stage.threads - 1)]
+        try:
+            work.take_tiles()
+        finally:
+            # A helper still busy with another call's stage has nothing left to do in this one.
+            failures = [helper.exception() for helper in helpers if not helper.cancel()]
+        for failure in filter(None, failures):
+            raise failure
+
+
+class _StageRun:
+    """A stage's tiles, which threads take one at a time until none are left."""
+
+    def __init__(self, stage: Stage, buffers: dict[int, Buffer], checkpoint: Checkpoint) -> None:
+        self._stage, self._buffers, self._checkpoint = stage, buffers, checkpoint
+        self._tickets = [itertools.count() for _ in stage.loops]
+        self._failed = False
+
+    def take_tiles(self) -> None:
+        try:
+            # Overflow and NaN are results here, as in numpy.einsum, and not warnings.
+            with np.errstate(all="ignore"):
+                np.setbufsize(_UFUNC_BUFFER_ELEMENTS)
+                scratch = _allocate(self._stage.scratch_bytes)
+                for loop, tickets in zip(self._stage.loops, self._tickets, strict=True):
+                    self._run_loop(loop, tickets, scratch)
+        except BaseException:
+            self._failed = True
+            raise
+
+    def _run_loop(self, loop: Loop, tickets: Iterator[int], scratch: Buffer) -> None:
+        calls: list[_Call] = []
+        tiles = loop.tiles
+        while (ticket := next(tickets)) < tiles and not self._failed:
+            self._checkpoint()
+            calls = calls or [self._bind(step, loop.counts, scratch) for step in loop.steps]
+            index = (*loop.position(ticket), ...)
+            for kernel, arrays in calls:
+                kernel(*[array[index] for array in arrays])
+
+    def _bind(self, step: Step, counts: tuple[int, ...], scratch: Buffer) -> _Call:
+        arrays = [
+            _array(view, counts, scratch if view.buffer == SCRATCH else self._buffers[view.buffer])
+            for view in (*step.sources, step.target)
+        ]
+        if moves_runs(step):
+            run = np.dtype((np.void, step.target.sizes[-1] * step.target.dtype.itemsize))
+            arrays = [array.view(run)[..., 0] for array in arrays]
+        if step.op is Op.FILL:
+            return (lambda target: target.fill(step.value)), arrays
+        return _KERNELS[step.op], arrays
+
+
+def _allocate(byte_count: int) -> Array:
+    """Return memory that, unless small, starts on a cache line, where vector loads are fastest."""
+    if byte_count < 1 << 16:
+        return np.empty(byte_count, dtypes.UINT8)
+    memory = np.empty(byte_count + _LINE_BYTES, dtypes.UINT8)
+    start = -memory.ctypes.data % _LINE_BYTES
+    return memory[start : start + byte_count]
+
+
+def _array(view: View, counts: tuple[int, ...], buffer: Buffer) -> Array:
+    """Return a view with its loop's axes in front. NumPy checks that it lies within the buffer."""
+    itemsize = view.dtype.itemsize
+    strides = [stride * itemsize for stride in view.jumps + view.strides]
+    return np.ndarray(counts + view.sizes, view.dtype, buffer, view.offset * itemsize, strides)
+
+
+def _copy(source: Array, target: Array) -> None:
+    target[...] = source
+
+
+def _reduce(*arrays: Array) -> None:
+    *sources, target = arrays
+    axes = list(range(sources[0].ndim))
+    labelled = [item for source in sources for item in (source, axes)]
+    np.einsum(*labelled, axes[: target.ndim], out=target)
+
+
+_KERNELS: dict[Op, Callable[..., object]] = {
+    Op.COPY: _copy,
+    Op.MULTIPLY: np.multiply,
+    Op.REDUCE: _reduce,
+    Op.GEMM: np.matmul,
+}

@@ -1,0 +1,63 @@
+"""The table in which a backend states what it can do, and how fast."""
+
+from dataclasses import dataclass
+
+from einwire.tensor.dtypes import DType
+
+
+@dataclass(frozen=True, slots=True)
+class GemmType:
+    """A matrix product that the engine has."""
+
+    inputs: DType
+    output: DType
+    # On one thread, counting 2 for each real multiply-add.
+    flops_per_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """What the parts of a step cost on one thread, in seconds. `cost` says how they add up."""
+
+    # To start a step, a reduction, and a stage on more than one thread.
+    call_s: float
+    reduce_call_s: float
+    fan_out_s: float
+    # Per byte read from or written to main memory, and the bytes lost at each jump within it.
+    memory_s: float
+    jump_bytes: int
+    # Element-wise loops: per innermost loop; per byte of each tensor if the loop is contiguous,
+    # and otherwise per element.
+    row_s: float
+    vector_s: float
+    strided_s: float
+    # Per element, on top: reading with a stride that defeats the cache, and converting float16.
+    thrash_s: float
+    float16_s: float
+    # Per run, in a copy that moves contiguous runs whole.
+    run_s: float
+    # GEMM: per matrix of a batch, and per byte of its inputs and of its output.
+    matrix_s: float
+    pack_s: float
+    store_s: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Engine:
+    """What the planner may assume of a backend."""
+
+    name: str
+    gemm_types: tuple[GemmType, ...]
+    rates: Rates
+    threads: int
+    # Tiles are cut to fit this much scratch where that costs nothing: a cache's size, on a CPU.
+    tile_bytes: int
+    # The most terms that one step may add up. Longer sums are made of partial sums, because an
+    # engine that adds one term after another stops counting at 2**24 in float32.
+    sum_length: int
+    # Whether one GEMM call takes any number of batch axes, or only one.
+    nested_batches: bool
+    # A product of fewer multiply-adds than this is one REDUCE, without a search for better.
+    trivial_work: int
+    # A GEMM that writes this many elements or fewer keeps other threads from starting theirs.
+    serial_gemm_elements: int = 0

@@ -1,0 +1,93 @@
+"""A plan: plain data that says exactly what a backend reads, computes and writes."""
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from einwire.tensor.dtypes import DType
+
+# The buffer that each thread has to itself, for the tile that it is working on.
+SCRATCH = -1
+
+
+class View(NamedTuple):
+    """Elements of a numbered buffer. Offset, strides and jumps count elements."""
+
+    buffer: int
+    dtype: DType
+    offset: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    # How far the view moves for one count along each axis of the loop around it.
+    jumps: tuple[int, ...] = ()
+
+
+class Op(enum.Enum):
+    """What a step does. Except in GEMM, a step's sources have equal sizes; stride 0 broadcasts."""
+
+    # target = value
+    FILL = "fill"
+    # target = source, converted as by astype
+    COPY = "copy"
+    # target = source * source
+    MULTIPLY = "multiply"
+    # target = the product of one or two sources, summed over the last axes, which target lacks
+    REDUCE = "reduce"
+    # target[..., m, n] = source[..., m, k] @ source[..., k, n], each matrix as BLAS can take it
+    GEMM = "gemm"
+
+
+class Step(NamedTuple):
+    """One call into an engine. The target never overlaps a source."""
+
+    op: Op
+    sources: tuple[View, ...]
+    target: View
+    value: complex = 0
+
+
+class Loop(NamedTuple):
+    """Steps that run once for each tile of a grid. Tiles do not depend on each other."""
+
+    counts: tuple[int, ...]
+    steps: tuple[Step, ...]
+
+    @property
+    def tiles(self) -> int:
+        """How many times the steps run."""
+        return math.prod(self.counts)
+
+    def position(self, tile: int) -> list[int]:
+        """Return a tile's place in the grid, counting in row-major order."""
+        position = [0] * len(self.counts)
+        for axis in reversed(range(len(self.counts))):
+            tile, position[axis] = divmod(tile, self.counts[axis])
+        return position
+
+
+class Stage(NamedTuple):
+    """Loops that may run at the same time: the whole tiles of one operation and its ragged edges."""
+
+    loops: tuple[Loop, ...]
+    threads: int
+    scratch_bytes: int
+    seconds: float
+    # Buffers to allocate beforehand, each with its size in bytes, and to release afterwards.
+    allocate: tuple[tuple[int, int], ...] = ()
+    release: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Stages that run in order. Buffer i holds operand i; the stages allocate the others."""
+
+    stages: tuple[Stage, ...]
+    # Dense, from the start of its buffer.
+    result: View
+    # The most that is allocated at once, beyond the operands.
+    work_bytes: int
+    seconds: float
+    flops: int
+    # Whether knowing how large the operands' integers really are could give a faster plan.
+    wants_magnitudes: bool

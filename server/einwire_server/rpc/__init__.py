@@ -1,0 +1,1 @@
+"""The gRPC service: messages in, messages out, and no mathematics."""

@@ -1,0 +1,65 @@
+"""Buffers to and from lists of numbers, for clients that speak JSON."""
+
+import math
+
+import numpy as np
+
+from einwire.tensor import dtypes
+from einwire.tensor.descriptor import Descriptor, check_addressable, reach, strides_of
+from einwire.tensor.dtypes import DType
+from einwire.tensor.errors import InvalidArgument, quoted
+from einwire.v1.tensor_pb2 import TensorValues
+
+_FIELDS = {"b": "booleans", "i": "integers", "u": "unsigned_integers"}
+
+
+def _field(dtype: DType) -> str:
+    return _FIELDS.get(dtype.kind, "reals")
+
+
+def _component(dtype: DType) -> DType:
+    """Return the type of one entry in a list: half of a complex element."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def decode(values: TensorValues, descriptor: Descriptor, name: str) -> bytes:
+    """Return the buffer that a list stands for."""
+    check_addressable(descriptor, name)
+    dtype, field = _component(descriptor.dtype), _field(descriptor.dtype)
+    for given, _ in values.ListFields():
+        if given.name != field:
+            raise InvalidArgument(
+                f"{name}: {descriptor.dtype} takes its values in '{field}', not in '{given.name}'"
+            )
+    numbers = list(getattr(values, field))
+    paired = dtype != descriptor.dtype
+    needed = reach(descriptor.sizes, strides_of(descriptor)) * (2 if paired else 1)
+    if len(numbers) < needed or (len(numbers) > needed and descriptor.strides is None):
+        raise InvalidArgument(
+            f"{name}: sizes {quoted(list(descriptor.sizes))} take {needed} values"
+            f"{' (real and imaginary parts)' if paired else ''}, but {len(numbers)} were given"
+        )
+    if dtype.kind in "iu" and numbers:
+        for extreme in (min(numbers), max(numbers)):
+            if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
+                raise InvalidArgument(f"{name}: {extreme} is outside the range of {dtype}")
+    with np.errstate(all="ignore"):
+        return np.array(numbers, dtype if dtypes.is_exact(dtype) else float).astype(dtype).tobytes()
+
+
+def encode(data: bytes, dtype: DType) -> TensorValues:
+    """Return a buffer as a list."""
+    numbers = np.frombuffer(data, _component(dtype))
+    if not dtypes.is_exact(dtype):
+        numbers = numbers.astype(float)
+    return TensorValues(**{_field(dtype): numbers.tolist()})
+
+
+def most_bytes(descriptor: Descriptor) -> int:
+    """Return the most that a dense tensor's list can take in a message."""
+    dtype = descriptor.dtype
+    if dtype.kind in "iu":
+        each = math.ceil(dtypes.bits(dtype) / 7)
+    else:
+        each = {"b": 1, "c": 16}.get(dtype.kind, 8)
+    return each * math.prod(descriptor.sizes)

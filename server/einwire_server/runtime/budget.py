@@ -1,0 +1,122 @@
+"""A limit on the memory that all calls together may hold."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Self
+
+from einwire.tensor.errors import ResourceExhausted
+from einwire.tensor.units import format_bytes
+
+from .control import Control
+
+_POLL_S = 0.05
+# A call that needs less than this share of the limit does not queue behind those that wait.
+_SMALL_SHARE = 1 / 128
+# Asking the system what is free takes as long as a small call, so only large ones do.
+_LARGE_BYTES = 64 << 20
+
+
+class Budget:
+    """Grants memory before it is allocated. Calls wait their turn for what others will release."""
+
+    def __init__(
+        self, limit_bytes: int, flag: str, available: Callable[[], int] | None = None
+    ) -> None:
+        """`flag` sets the limit, and `available` says what other programs have left free."""
+        self.limit_bytes = limit_bytes
+        self.used_bytes = 0
+        self._flag = flag
+        self._available = available
+        self._changed = threading.Condition()
+        self._waiting: deque[object] = deque()
+
+    def check_fits(self, byte_count: int) -> None:
+        """Refuse what could not be granted even with nothing else running."""
+        if byte_count > self.limit_bytes:
+            raise ResourceExhausted(
+                f"this call needs {_amount(byte_count)} of memory, and the server allows "
+                f"{_amount(self.limit_bytes)}; use smaller operands or a narrower dtype, or start "
+                f"the server with a larger {self._flag}"
+            )
+
+    def reserve(self, byte_count: int, control: Control) -> "Reservation":
+        """Wait until the memory is free, and take it."""
+        self.check_fits(byte_count)
+        with self._changed:
+            if not self._take(byte_count):
+                self._wait_and_take(byte_count, control)
+        reservation = Reservation(self, byte_count)
+        if (
+            self._available
+            and byte_count > _LARGE_BYTES
+            and byte_count > (free := self._available())
+        ):
+            reservation.release()
+            raise ResourceExhausted(
+                f"this call needs {_amount(byte_count)} of memory, and other programs on the "
+                f"server's machine have left only {_amount(max(free, 0))} free"
+            )
+        return reservation
+
+    def _wait_and_take(self, byte_count: int, control: Control) -> None:
+        ticket = object()
+        self._waiting.append(ticket)
+        try:
+            while not self._take(byte_count, ticket):
+                control.check()
+                self._changed.wait(_POLL_S)
+        finally:
+            self._waiting.remove(ticket)
+            self._changed.notify_all()
+
+    def _take(self, byte_count: int, ticket: object = None) -> bool:
+        its_turn = not self._waiting or self._waiting[0] is ticket
+        small = byte_count <= self.limit_bytes * _SMALL_SHARE
+        if (its_turn or small) and self.used_bytes + byte_count <= self.limit_bytes:
+            self.used_bytes += byte_count
+            return True
+        return False
+
+    def adjust(self, change_bytes: int) -> bool:
+        """Give memory back, or take more if it is free now; say whether that was done."""
+        with self._changed:
+            if change_bytes > 0:
+                return self._take(change_bytes)
+            self.used_bytes += change_bytes
+            if self._waiting:
+                self._changed.notify_all()
+            return True
+
+
+class Reservation:
+    """Memory that one call holds until its `with` block ends."""
+
+    def __init__(self, budget: Budget, byte_count: int) -> None:
+        self._budget = budget
+        self._byte_count = byte_count
+
+    def resize(self, byte_count: int) -> bool:
+        """Hold this much instead, if that needs no waiting; say whether it was done."""
+        done = self._budget.adjust(byte_count - self._byte_count)
+        if done:
+            self._byte_count = byte_count
+        return done
+
+    def release(self) -> None:
+        """Give all of it back."""
+        self.resize(0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+def _amount(byte_count: int) -> str:
+    return (
+        f"{format_bytes(byte_count)} ({byte_count} bytes)"
+        if byte_count >= 1024
+        else f"{byte_count} bytes"
+    )

@@ -1,0 +1,23 @@
+"""How running work learns that nobody wants it any more."""
+
+import math
+import time
+from collections.abc import Callable
+
+from einwire.tensor.errors import Cancelled, DeadlineExceeded
+
+
+class Control:
+    """One call's cancellation and deadline."""
+
+    def __init__(self, is_wanted: Callable[[], bool], timeout_s: float | None = None) -> None:
+        self._is_wanted = is_wanted
+        self._timeout_s = timeout_s
+        self._deadline = time.monotonic() + timeout_s if timeout_s else math.inf
+
+    def check(self) -> None:
+        """Raise if the work should stop."""
+        if not self._is_wanted():
+            raise Cancelled("the call was cancelled")
+        if time.monotonic() > self._deadline:
+            raise DeadlineExceeded(f"the call took longer than {self._timeout_s:g} s")
