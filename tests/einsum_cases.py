@@ -1,7 +1,4 @@
-"""Load and check the einsum acceptance cases. Needs NumPy 2; bfloat16 cases need ml_dtypes.
-
-    for case in load("einsum_cases.json"):
-        assert check(case, client.einsum) is None
+"""Load and check the cases of einsum_cases.json.
 
 Fields of a case:
   name, group
@@ -21,13 +18,14 @@ import hashlib
 import json
 import math
 import re
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 
-def load(path):
-    with open(path, encoding="utf-8") as file:
-        return json.load(file)
+def load():
+    return json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
 
 
 def arguments(case):
@@ -38,7 +36,7 @@ def arguments(case):
             operands.append(_operand(spec, operands, n))
     if "sub" in case:
         args = []
-        for operand, labels in zip(operands, case["sub"]):
+        for operand, labels in zip(operands, case["sub"], strict=True):
             args += [operand, _labels(labels, case.get("sub_as"))]
         if "to" in case:
             args.append(_labels(case["to"], case.get("sub_as")))
@@ -145,11 +143,7 @@ def _memory(array):
 
 
 def _dtype(name):
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
 
 def _labels(labels, form):

@@ -99,7 +99,7 @@ class Client:
             reply = stream.replies.header()
             if reply is None:
                 raise Unavailable(f"the server at {self._address} ended the call without a reply")
-            memory = call.destination(service_pb2.Result.FromString(reply).tensor)
+            memory = call.destination(reply)
             download = stream.replies.read(len(memory), "the result")
             arrays.fill(memory, bar.track("receiving", download, len(memory)) if bar else download)
 

@@ -15,7 +15,7 @@ from .tensor.errors import Error, InvalidArgument
 from .tensor.path import Path, Search, check_path
 from .tensor.subscripts import Notation
 from .tensor.units import parse_bytes
-from .v1 import service_pb2, tensor_pb2
+from .v1 import service_pb2
 from .wire import arrays, messages
 
 
@@ -84,12 +84,11 @@ class EinsumCall:
         for operand, packing in zip(self._operands, self._request.packings, strict=True):
             yield from arrays.pieces(operand, packing)
 
-    def destination(self, tensor: tensor_pb2.Tensor) -> memoryview:
-        """Return the memory that the result's bytes go to."""
-        sent, expected = messages.decode_descriptor(tensor.spec, "result"), self._request.result
-        promised = (expected.dtype, expected.sizes, expected.min_bytes, expected.min_bytes)
-        if (sent.dtype, sent.sizes, sent.min_bytes, tensor.streamed_bytes) != promised:
-            raise Error(f"the server replied with {sent} where {expected} was due")
+    def destination(self, reply: bytes) -> memoryview:
+        """Return the memory that the bytes of this serialised Result go to."""
+        sent, expected = _described(reply), self._request.result
+        if sent is None or (sent.dtype, sent.sizes) != (expected.dtype, expected.sizes):
+            raise Error(f"the server's reply does not describe a dense {expected}")
         if (direct := self._out_as_sent()) is not None:
             return arrays.bytes_of(direct)
         self._received, memory = arrays.allocate(sent)
@@ -117,6 +116,15 @@ class EinsumCall:
             np.copyto(self._out, array, casting="unsafe")
             return self._out
         return array if array.ndim else array[()]
+
+
+@functools.lru_cache(maxsize=256)
+def _described(reply: bytes) -> Descriptor | None:
+    """Return the tensor that a Result announces, if it is dense."""
+    tensor = service_pb2.Result.FromString(reply).tensor
+    descriptor = messages.decode_descriptor(tensor.spec, "the result")
+    dense_bytes = Descriptor(descriptor.dtype, descriptor.sizes).min_bytes
+    return descriptor if descriptor.min_bytes == dense_bytes == tensor.streamed_bytes else None
 
 
 @functools.lru_cache(maxsize=256)

@@ -55,7 +55,7 @@ def processor_name() -> str:
 
 
 def tune_allocator() -> None:
-    """Fix glibc's thresholds. Left to adapt, they make it return and refault memory on each call."""
+    """Fix glibc's thresholds. Left to adapt, they make every call fault its pages in anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)

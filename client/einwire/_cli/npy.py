@@ -54,7 +54,7 @@ def _explain(error: Exception) -> str:
     text = str(error)
     if "Python objects" in text or "allow_pickle" in text:
         return "it holds pickled Python objects, which are never loaded"
-    if "mmap length" in text or "EOF" in text:
+    if "mmap length" in text or text.startswith("EOF"):
         return "it is truncated: its header promises more data than it holds"
     return text if text.startswith("it ") else f"its header is damaged ({text:.120})"
 

@@ -1,5 +1,6 @@
 """Where a tensor's elements lie in its buffer."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from .dtypes import DType
 from .errors import InvalidArgument, InvalidType, counted, quoted
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, init=False)
 class Descriptor:
     """A tensor without its data.
 
@@ -49,7 +50,7 @@ class Descriptor:
                 )
             object.__setattr__(self, name, values)
 
-    @property
+    @functools.cached_property
     def min_bytes(self) -> int:
         """The length of the shortest buffer that holds every element."""
         return -(-reach(self.sizes, strides_of(self)) * dtypes.bits(self.dtype) // 8)

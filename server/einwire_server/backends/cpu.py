@@ -8,6 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import EllipsisType
 from typing import TypeAlias
 
 import numpy as np
@@ -26,8 +27,8 @@ from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_element
 
 _LINE_BYTES = 64
 # NumPy's ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more
-# than it saves above a few dozen elements.
-_UFUNC_BUFFER_ELEMENTS = 64
+# than it saves at the default of 8192.
+_UFUNC_BUFFER_ELEMENTS = 1024
 
 # A kernel, and its arrays with the loop's axes in front.
 _Call: TypeAlias = tuple[Callable[..., object], list[Array]]
@@ -35,7 +36,7 @@ _Call: TypeAlias = tuple[Callable[..., object], list[Array]]
 
 def cpu_engine(threads: int) -> Engine:
     """Return the CPU's table. The rates were fitted on one core of an AMD Zen 3, with AVX2."""
-    single, double = 85e9, 42e9
+    single, double = 90e9, 45e9
     return Engine(
         name="cpu",
         gemm_types=(
@@ -45,20 +46,24 @@ def cpu_engine(threads: int) -> Engine:
             GemmType(dtypes.COMPLEX128, dtypes.COMPLEX128, double),
         ),
         rates=Rates(
-            call_s=3e-6,
+            call_s=2.5e-6,
             reduce_call_s=5e-6,
             fan_out_s=120e-6,
-            memory_s=0.055e-9,
-            jump_bytes=128,
-            row_s=8e-9,
-            vector_s=0.015e-9,
-            strided_s=0.55e-9,
-            thrash_s=1.2e-9,
+            memory_s=0.05e-9,
+            jump_s=10e-9,
+            write_factor=2.0,
+            fresh_s=0.12e-9,
+            row_s=4e-9,
+            arithmetic_row_s=10e-9,
+            vector_s=0.023e-9,
+            strided_s=0.45e-9,
+            thrash_s=0.65e-9,
             float16_s=2e-9,
             run_s=2e-9,
-            matrix_s=70e-9,
-            pack_s=0.06e-9,
-            store_s=0.04e-9,
+            matrix_s=65e-9,
+            pack_s=0.085e-9,
+            store_s=0.02e-9,
+            gemv_s=0.01e-9,
         ),
         threads=threads,
         tile_bytes=512 << 10,
@@ -97,6 +102,9 @@ class CpuBackend(Backend):
 
     def _run_stage(self, checkpoint: Checkpoint, stage: Stage, buffers: dict[int, Buffer]) -> None:
         work = _StageRun(stage, buffers, checkpoint)
+        if stage.threads == 1:
+            work.take_tiles()
+            return
         helpers = [self._helpers.submit(work.take_tiles) for _ in range(stage.threads - 1)]
         try:
             work.take_tiles()
@@ -133,7 +141,7 @@ class _StageRun:
         while (ticket := next(tickets)) < tiles and not self._failed:
             self._checkpoint()
             calls = calls or [self._bind(step, loop.counts, scratch) for step in loop.steps]
-            index = (*loop.position(ticket), ...)
+            index: tuple[int | EllipsisType, ...] = (*loop.position(ticket), ...)
             for kernel, arrays in calls:
                 kernel(*[array[index] for array in arrays])
 

@@ -6,14 +6,19 @@ from collections.abc import Mapping, Sequence
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from .engine import Engine
+from .engine import Engine, Rates
 from .steps import SCRATCH, Loop, Op, Step, View
 
 # BLAS computes blocks of about this side, whole even at a matrix's edge.
 _GEMM_BLOCK = 4
-# Lines this far apart, or a multiple of it, compete for a few sets of the cache.
-ALIASING_BYTES = 512
-_CACHED_LINES = 512
+# Threads do not finish together: the last is about this much of a tile behind.
+_STRAGGLING = 0.1
+# The allocator reuses smaller buffers, and gets larger ones from the system.
+_FRESH_BYTES = 32 << 20
+# The shape of typical first- and second-level caches.
+_LINE_BYTES = 64
+_WAYS = 8
+_WAY_BYTES = (4 << 10, 64 << 10)
 
 
 def stage_time(
@@ -29,7 +34,8 @@ def stage_time(
                 serial += seconds
     tiles = sum(loop.tiles for loop in loops)
     threads = min(engine.threads, tiles)
-    shared = max(total * math.ceil(tiles / threads) / tiles, serial) + engine.rates.fan_out_s
+    turns = math.ceil(tiles / threads) + _STRAGGLING
+    shared = max(total * turns / tiles, serial) + engine.rates.fan_out_s
     return (shared, threads) if shared < total else (total, 1)
 
 
@@ -37,7 +43,7 @@ def gemm_seconds(m: int, n: int, k: int, inputs: DType, output: DType, engine: E
     """Return the time of one matrix product whose operands are in cache."""
     rates = engine.rates
     if m == 1 or n == 1:
-        return rates.matrix_s + m * n * k * inputs.itemsize * 2 * rates.vector_s
+        return rates.matrix_s + m * n * k * inputs.itemsize * rates.gemv_s
     speed = next(
         t.flops_per_s for t in engine.gemm_types if (t.inputs, t.output) == (inputs, output)
     )
@@ -57,63 +63,105 @@ def flops(multiply_adds: int, dtype: DType) -> int:
 
 def _step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) -> float:
     rates = engine.rates
-    traffic = sum(
-        _traffic_bytes(view, rates.jump_bytes)
-        for view in (*step.sources, step.target)
+    views = (*step.sources, step.target)
+    if 0 in step.target.sizes:
+        return rates.call_s
+    seconds = sum(
+        _memory_seconds(view, step.op, rates) * (rates.write_factor if view is step.target else 1)
+        for view in views
         if view.buffer != SCRATCH and buffer_bytes[view.buffer] > engine.tile_bytes
     )
+    target = step.target
+    if target.buffer != SCRATCH and buffer_bytes[target.buffer] >= _FRESH_BYTES:
+        seconds += math.prod(target.sizes) * target.dtype.itemsize * rates.fresh_s
     if step.op is not Op.GEMM:
         start = rates.reduce_call_s if step.op is Op.REDUCE else rates.call_s
-        return start + _loop_seconds(step, engine) + traffic * rates.memory_s
+        return seconds + start + _loop_seconds(step, rates)
     *batch, m, n = step.target.sizes
     a, matrices = step.sources[0], math.prod(batch)
     calls = 1 if engine.nested_batches else matrices // max(batch, default=1)
     each = gemm_seconds(m, n, a.sizes[-1], a.dtype, step.target.dtype, engine)
-    return calls * rates.call_s + matrices * each + traffic * rates.memory_s
+    if m == 1 or n == 1:
+        # BLAS gathers a strided vector before it uses it.
+        for view in views:
+            length, stride = max(zip(view.sizes[-2:], view.strides[-2:], strict=True))
+            if 1 in view.sizes[-2:] and stride > 1:
+                each += length * (rates.strided_s + rates.thrash_s)
+    return seconds + calls * rates.call_s + matrices * each
 
 
-def _traffic_bytes(view: View, jump_bytes: int) -> float:
-    """Count the bytes that a view moves, and what is lost between its contiguous pieces."""
-    axes = sorted((s, size) for s, size in zip(view.strides, view.sizes, strict=True) if s)
+def _memory_seconds(view: View, op: Op, rates: Rates) -> float:
+    """Return the time to move a view to or from memory, with what its gaps cost."""
+    axes = [(stride, size) for stride, size in zip(view.strides, view.sizes, strict=True) if stride]
+    itemsize = view.dtype.itemsize
     count = math.prod(size for _, size in axes)
-    piece, gap = 1, 0
+    # At each gap, part of a cache line is fetched for nothing.
+    piece, gap = _contiguous(sorted(axes))
+    seconds = count * (itemsize + min(gap * itemsize, _LINE_BYTES) / piece) * rates.memory_s
+    # Prefetching follows only what the step touches in sequence.
+    axes.reverse()
+    if op is Op.GEMM:
+        axes[:2] = sorted(axes[:2])
+    piece, gap = _contiguous(axes if op is Op.GEMM or op is Op.COPY else sorted(axes))
+    if gap * itemsize >= _LINE_BYTES:
+        seconds += count / max(piece, _LINE_BYTES / itemsize) * rates.jump_s
+    return seconds
+
+
+def _contiguous(axes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """Return how many elements the first axes cover without a gap, and that gap's length."""
+    piece = 1
     for stride, size in axes:
         if stride > piece:
-            gap = stride - piece
-            break
+            return piece, stride - piece
         piece *= size
-    itemsize = view.dtype.itemsize
-    return count * (itemsize + min(gap * itemsize, jump_bytes) / piece)
+    return piece, 0
 
 
-def _loop_seconds(step: Step, engine: Engine) -> float:
+def _loop_seconds(step: Step, rates: Rates) -> float:
     """Return the time of an element-wise loop or a reduction whose data is in cache."""
-    rates, target = engine.rates, step.target
-    sizes = (step.sources[0] if step.sources else target).sizes
-    if not sizes or 0 in sizes:
+    sizes = (step.sources[0] if step.sources else step.target).sizes
+    if not sizes:
         return 0.0
-    views = (*step.sources, target)
+    views = (*step.sources, step.target)
     strides = [view.strides + (0,) * (len(sizes) - len(view.strides)) for view in views]
     count = math.prod(sizes)
     inner = len(sizes) - 1 if step.op is Op.COPY else _innermost(strides)
-    contiguous = all(each[inner] <= 1 for each in strides)
     if moves_runs(step):
-        rows = count // (sizes[-1] * sizes[-2])
-        starts = rows * (rates.row_s + sizes[-2] * rates.run_s)
+        starts = count // (sizes[-1] * sizes[-2]) * (rates.row_s + sizes[-2] * rates.run_s)
     else:
-        starts = count // sizes[inner] * rates.row_s
-    each_s = rates.vector_s * sum(view.dtype.itemsize for view in views)
-    if not contiguous:
+        row_s = rates.row_s if step.op is Op.COPY else rates.arithmetic_row_s
+        starts = count // sizes[inner] * row_s
+    each_s = rates.vector_s * sum(
+        view.dtype.itemsize for view, its in zip(views, strides, strict=True) if its[inner]
+    )
+    if any(its[inner] > 1 for its in strides):
         each_s += rates.strided_s
-        for view, steps in zip(views, strides, strict=True):
-            step_bytes = steps[inner] * view.dtype.itemsize
-            lines = _CACHED_LINES * 64 // max(math.gcd(step_bytes, 4096), 64)
-            if step_bytes >= 64 and sizes[inner] > lines:
-                each_s += rates.thrash_s
+        for view, its in zip(views, strides, strict=True):
+            each_s += _cache_levels_missed(sizes, its, inner, view.dtype.itemsize) * rates.thrash_s
     types = {view.dtype for view in views}
     if len(types) > 1 and dtypes.FLOAT16 in types:
         each_s += rates.float16_s
     return starts + count * each_s
+
+
+def _cache_levels_missed(
+    sizes: Sequence[int], strides: Sequence[int], inner: int, itemsize: int
+) -> int:
+    """Count the caches that lose a line before a strided loop comes back for its next element."""
+    if strides[inner] * itemsize < _LINE_BYTES:
+        return 0
+    lines, common = sizes[inner], strides[inner]
+    for size, stride in reversed([*zip(sizes, strides, strict=True)][:inner]):
+        if 0 < stride * itemsize < _LINE_BYTES:
+            break
+        if stride:
+            lines, common = lines * size, math.gcd(common, stride)
+    # Lines whose distances share a large power of two compete for a few of a cache's sets.
+    return sum(
+        lines > _WAYS * way_bytes // max(math.gcd(common * itemsize, way_bytes), _LINE_BYTES)
+        for way_bytes in _WAY_BYTES
+    )
 
 
 def moves_runs(step: Step) -> bool:
@@ -129,10 +177,15 @@ def moves_runs(step: Step) -> bool:
 
 
 def _innermost(strides: Sequence[Sequence[int]]) -> int:
-    """Return the axis that a loop runs innermost: the last, unless all tensors agree on another."""
-    inner = len(strides[0]) - 1
-    for axis in range(inner - 1, -1, -1):
-        votes = [each[axis] < each[inner] for each in strides if each[axis] and each[inner]]
-        if votes and all(votes):
-            inner = axis
-    return inner
+    """Return the axis that NumPy runs innermost: it moves one inward while all tensors agree."""
+    order: list[int] = []
+    for axis in reversed(range(len(strides[0]))):
+        place = len(order)
+        for at in reversed(range(len(order))):
+            votes = [its[axis] < its[order[at]] for its in strides if its[axis] and its[order[at]]]
+            if not all(votes):
+                break
+            if votes:
+                place = at
+        order.insert(place, axis)
+    return order[0]

@@ -23,15 +23,19 @@ class Rates:
     call_s: float
     reduce_call_s: float
     fan_out_s: float
-    # Per byte read from or written to main memory, and the bytes lost at each jump within it.
+    # Per byte read from main memory, per jump within it, and how much dearer writing is.
     memory_s: float
-    jump_bytes: int
-    # Element-wise loops: per innermost loop; per byte of each tensor if the loop is contiguous,
-    # and otherwise per element.
+    jump_s: float
+    write_factor: float
+    # Per byte of a buffer so large that its pages must first be mapped and cleared.
+    fresh_s: float
+    # Element-wise loops: per innermost loop of a copy and of arithmetic, per byte of each tensor,
+    # and per element if the loop is not contiguous.
     row_s: float
+    arithmetic_row_s: float
     vector_s: float
     strided_s: float
-    # Per element, on top: reading with a stride that defeats the cache, and converting float16.
+    # Per element, on top: each level of cache that a stride defeats, and converting float16.
     thrash_s: float
     float16_s: float
     # Per run, in a copy that moves contiguous runs whole.
@@ -40,6 +44,8 @@ class Rates:
     matrix_s: float
     pack_s: float
     store_s: float
+    # Per byte of the matrix in a matrix-vector product.
+    gemv_s: float
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -88,6 +88,14 @@ class Lowering:
 
     def lower(self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor) -> Outcome | None:
         """Return the stages that follow a recipe, or None if the engine could not run them."""
+        outcome = self._lower(recipe, sources, target)
+        if outcome and any(s.scratch_bytes > self.engine.tile_bytes for s in outcome.stages):
+            tight = self._lower(recipe._replace(tight=True), sources, target)
+            if tight and tight.seconds < outcome.seconds:
+                return tight
+        return outcome
+
+    def _lower(self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor) -> Outcome | None:
         sizes = self.sizes
         goal = Goal(target.order, target.dtype, fixed=True, magnitude=target.magnitude)
         seconds = self.guess_seconds(recipe, sources, goal)
@@ -170,7 +178,7 @@ class _Grid(NamedTuple):
 
 
 class _Region(NamedTuple):
-    """A block of equal tiles: along each cut mode, the first one's number and how many there are."""
+    """A block of equal tiles: along each cut mode, the first one's number and their count."""
 
     grid: _Grid
     firsts: tuple[int, ...]

@@ -12,6 +12,7 @@ from einwire.tensor import dtypes
 from einwire.tensor.descriptor import row_major, strides_of
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
+from einwire.tensor.path import Path, Search
 from einwire.tensor.units import format_bytes
 
 from . import cost, exact, ordering, products
@@ -96,7 +97,7 @@ class _Planner:
         return _Route(tensor, seconds, stages, inputs)
 
     def _operand(self, index: int) -> _Route:
-        """Take an operand's diagonals, drop its broadcast axes, and round it to the result's type."""
+        """Take an operand's diagonals, drop its broadcast axes, and cast it if need be."""
         problem = self._problem
         descriptor, dtype = problem.operands[index], problem.dtype
         strides: Counter[int] = Counter()
@@ -152,10 +153,10 @@ class _Planner:
         last = pairings[-1]
         return self._finish(self._last([routes[last.left], routes[last.right]], output))
 
-    def _optimize(self, leaf_count: int) -> ordering.Search | ordering.Path:
+    def _optimize(self, leaf_count: int) -> Search | Path:
         """Return the search or path, the latter extended over any factors added to the operands."""
         how, given = self._problem.optimize, len(self._problem.operands)
-        if isinstance(how, ordering.Search) or leaf_count == given:
+        if isinstance(how, Search) or leaf_count == given:
             return how
         factors = leaf_count - given
         # The factors stand after the operands and before the products, until a last step.

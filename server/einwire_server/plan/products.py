@@ -39,15 +39,13 @@ def ways(
     guesses = {recipe: lowering.guess_seconds(recipe, sources, goal) for recipe in candidates}
 
     best: dict[Modes, Outcome] = {}
-    fastest, tried = float("inf"), 0
-    for recipe in sorted(guesses, key=guesses.__getitem__):
+    fastest = float("inf")
+    for tried, recipe in enumerate(sorted(guesses, key=guesses.__getitem__)):
         if best and (tried >= effort or guesses[recipe] / engine.threads > _HOPELESS * fastest):
             break
-        tried += 1
         order = goal.modes if goal.fixed else _kept(recipe, goal)
-        outcome = lowering.lower(
-            recipe, sources, lowering.new_tensor(order, goal.dtype, goal.magnitude)
-        )
+        target = lowering.new_tensor(order, goal.dtype, goal.magnitude)
+        outcome = lowering.lower(recipe, sources, target)
         if outcome and (order not in best or outcome.seconds < best[order].seconds):
             best[order] = outcome
             fastest = min(fastest, outcome.seconds)

@@ -29,6 +29,8 @@ class Recipe(NamedTuple):
     m: Modes = ()
     n: Modes = ()
     k: Modes = ()
+    # Whether to cut tiles down to the cache's size even where that shortens the kernel's axes.
+    tight: bool = False
 
 
 class Goal(NamedTuple):

@@ -67,7 +67,7 @@ class Loop(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Loops that may run at the same time: the whole tiles of one operation and its ragged edges."""
+    """Loops that may run at the same time: one operation's whole tiles and its ragged edges."""
 
     loops: tuple[Loop, ...]
     threads: int

@@ -40,7 +40,7 @@ def choose_tile(
 
 
 class _Cutter:
-    """Cuts the mode that spans the most memory, again and again, as a cache-oblivious loop would."""
+    """Keeps cutting the mode that spans the most memory, as a cache-oblivious loop would."""
 
     def __init__(
         self,
@@ -127,12 +127,23 @@ class _Cutter:
 
     def _room(self, mode: int) -> float:
         """Rank cuts that all cost something: the longer the axis, the less it is missed."""
-        if group := self._groups.get(mode):
-            return volume(group, self.tile) / (4 if group is self._recipe.k else 1)
-        return self._span(mode) / _SHORTEST_PIECE_BYTES
+        group = self._groups.get(mode)
+        if not group:
+            return self._span(mode) / _SHORTEST_PIECE_BYTES
+        if group is self._recipe.k:
+            return volume(group, self.tile) / 4 if self._has_few_parts() else 0
+        return volume(group, self.tile)
+
+    def _has_few_parts(self) -> bool:
+        """Say whether partial sums of half the length would still be small beside the sources."""
+        recipe = self._recipe
+        shorter = min(volume(recipe.m, self._sizes), volume(recipe.n, self._sizes))
+        return volume(recipe.k, self.tile) >= 8 * shorter
 
     def _is_cheap(self, mode: int) -> bool:
         tile, tile_bytes = self.tile, self._engine.tile_bytes
+        if self._recipe.tight and self._scratch_bytes() > tile_bytes:
+            return mode in self._target.strides
         if self._stride_bytes[mode] * tile[mode] < 2 * _SHORTEST_PIECE_BYTES:
             return False
         # A copy that lacks the mode would have to be made whole, in memory and not in cache.
@@ -142,13 +153,15 @@ class _Cutter:
             if self._parts or source is max(self._sources, key=lambda s: s.byte_count(self._sizes))
         ):
             return False
-        group = self._groups.get(mode)
+        recipe, group = self._recipe, self._groups.get(mode)
+        written = volume(recipe.output_order, tile) // (2 if mode in recipe.output_order else 1)
+        if recipe.op is Op.GEMM and written <= self._engine.serial_gemm_elements:
+            return False
         if not group:
             return True
-        recipe = self._recipe
         m, n, k = (volume(axis, tile) for axis in (recipe.m, recipe.n, recipe.k))
         if group is recipe.k:
-            return k >= max(8 * m, 8 * n, 2048)
+            return k >= max(8 * m, 8 * n, 2048) and self._has_few_parts()
         # Every tile packs the other operand anew, which only a long axis makes up for.
         extent, other = (m, n) if group is recipe.m else (n, m)
         repacked_bytes = other * k * recipe.input_dtype.itemsize

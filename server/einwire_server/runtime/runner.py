@@ -1,4 +1,4 @@
-"""Running one einsum: plan it, admit it, receive its operands, compute, and hand over the result."""
+"""Running one einsum: plan it, admit it, receive its operands, compute, and send the result."""
 
 import contextlib
 import dataclasses

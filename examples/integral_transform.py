@@ -1,0 +1,37 @@
+"""Transform two-electron integrals from atomic to molecular orbitals, on a private server."""
+
+import time
+
+import numpy as np
+
+import einwire
+
+EQUATION = "pqrs,pi,qj,rk,sl->ijkl"
+ORBITALS = 64
+
+
+def timed(einsum, *arguments, **options):
+    """Return the result, and the best time of three calls."""
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        result = einsum(*arguments, **options)
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+random = np.random.default_rng(0)
+integrals = random.standard_normal((ORBITALS,) * 4)
+coefficients = np.linalg.qr(random.standard_normal((ORBITALS, ORBITALS))).Q
+operands = [integrals, *[coefficients] * 4]
+
+expected, numpy_s = timed(np.einsum, EQUATION, *operands, optimize=True, order="C")
+with einwire.local() as client:
+    device = client.capabilities().devices[0]
+    result, einwire_s = timed(client.einsum, EQUATION, *operands, order="C")
+np.testing.assert_allclose(result, expected, atol=1e-11)
+
+print(f"{EQUATION} with {ORBITALS} orbitals, {integrals.nbytes >> 20} MiB each way")
+print(f"numpy.einsum   {numpy_s:6.3f} s  optimised, in this process")
+print(f"client.einsum  {einwire_s:6.3f} s  on {device.kind} ({device.name}), transfers included")
+print(f"The results agree to {np.abs(result - expected).max():.0e}.")

@@ -1,0 +1,72 @@
+import os
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import einwire
+from einwire.v1.service_pb2_grpc import TensorServiceStub
+from servers import CUDA_MODEL, running
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        default="cpu",
+        help="where every test's server computes: cpu, cuda[:N], or cuda-model (no GPU needed)",
+    )
+
+
+def pytest_configure(config):
+    for name in [name for name in os.environ if name.startswith("EINWIRE_")]:
+        del os.environ[name]
+    device = config.getoption("--device")
+    if device == "cuda-model":
+        sys.path.insert(0, str(CUDA_MODEL))
+        os.environ["PYTHONPATH"] = str(CUDA_MODEL)
+    os.environ["EINWIRE_DEVICE"] = device.removesuffix("-model")
+
+
+@pytest.fixture(scope="session")
+def device():
+    return os.environ["EINWIRE_DEVICE"]
+
+
+@pytest.fixture(scope="session")
+def limit_flag(device):
+    """The flag that bounds the memory in which the device under test computes."""
+    return "--memory-limit" if device == "cpu" else "--device-memory-limit"
+
+
+@pytest.fixture(scope="session")
+def server():
+    # An odd number of threads gives uneven tiles on any machine.
+    with running("--threads=3") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with einwire.connect(server.address, timeout=120) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def stub(server):
+    with server.channel() as channel:
+        yield TensorServiceStub(channel)
+
+
+@pytest.fixture(scope="session")
+def root():
+    return Path(__file__).parent.parent

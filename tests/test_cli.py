@@ -1,0 +1,150 @@
+"""The einwire command, run as a process."""
+
+import io
+import os
+import pickle
+import re
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import einwire
+from servers import EINWIRE, running
+
+A = np.arange(6.0).reshape(2, 3)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", A)
+    np.save("b.npy", A.T.astype(">i4"))
+
+
+def run(*arguments, **options):
+    return subprocess.run([*EINWIRE, *arguments], capture_output=True, timeout=120, **options)
+
+
+def complaint(*arguments, **options):
+    """Run a command that must fail with one line and change no file, and return the line."""
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+    done = run(*arguments, **options)
+    assert (done.returncode != 0, done.stdout) == (True, b"")
+    assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
+    (line,) = done.stderr.decode().splitlines()
+    return line
+
+
+def test_einsum_on_a_private_server():
+    done = run("einsum", "ij,jk->ik", "a.npy", "b.npy", "-o", "résult file")
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    np.testing.assert_array_equal(np.load("résult file"), A @ A.T)
+
+
+def test_the_result_is_printed_or_replaces_an_operand(server):
+    assert run("einsum", "ij->", "a.npy", "--server", server.address).stdout == b"15.0\n"
+    run("einsum", "ij->ji", "a.npy", "-o", "a.npy", "--server", server.address, check=True)
+    np.testing.assert_array_equal(np.load("a.npy"), A.T)
+
+
+def test_pipes_and_types_that_npy_cannot_name(server):
+    flags = ["--dtype=bfloat16", "--casting=same_kind", "--server", server.address]
+    piped = Path("a.npy").read_bytes()
+    done = run("einsum", "ij->i", "/dev/stdin", "-o", "/dev/stdout", *flags, input=piped)
+    np.testing.assert_array_equal(
+        np.load(io.BytesIO(done.stdout)), np.float32([3, 12]), strict=True
+    )
+
+
+def test_empty_and_scalar_files(server):
+    np.save("empty.npy", np.zeros((0, 2)))
+    np.save("scalar.npy", 2)
+    done = run("einsum", "ij,->j", "empty.npy", "scalar.npy", "--server", server.address)
+    assert done.stdout == b"[0. 0.]\n"
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def saved(array, save=np.save):
+    file = io.BytesIO()
+    save(file, array)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (b"1,2,3\n", r"not a \.npy file"),
+        (pickle.dumps(Trap()), "pickle"),
+        (saved(np.array([Trap()])), "pickled"),
+        (saved(A, np.savez), "zip archive"),
+        (saved(A)[:-1], "truncated"),
+        (saved(A)[:20], "truncated"),
+        (saved(A).replace(b"(2, 3), }" + b" " * 12, b"(2, 3000000000000), }"), "truncated"),
+        (saved(A).replace(b"(2, 3)", b"(2, 3 "), "header is damaged"),
+        (saved(np.array(["x"])), "unsupported type <U1"),
+        (saved(A.astype(ml_dtypes.bfloat16)), "bfloat16"),
+        (saved(A), "size 3 in operand 0 .a.npy. but size 2"),
+    ],
+    ids=range(13),
+)
+def test_a_bad_file_is_named(content, words):
+    if content is not None:
+        Path("bad.npy").write_bytes(content)
+    line = complaint("einsum", "ij,jk->ik", "a.npy", "bad.npy", "-o", "b.npy")
+    assert "operand 1 (bad.npy)" in line
+    assert re.search(words, line)
+    assert not Path("unpickled").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((), "required"),
+        (("einsum", "ij"), "required"),
+        (("einsum", "ij-", "a.npy"), "arrow"),
+        (("einsum", "i\nj", "a.npy"), "not allowed"),
+        (("einsum", "ij", "."), "directory"),
+        (("einsum", "ij", "a.npy", "-o", "missing/c.npy"), "no folder missing"),
+        (("einsum", "ij", "a.npy", "-o", "."), "is a folder"),
+        (("einsum", "ij", "a.npy", "-o", "c.npy", "--server", "unix:nobody"), "unix:nobody"),
+        (("einsum", "ij", "a.npy", "-o", "c.npy", "--dtype", "int8"), "float64 to int8"),
+        (("serve", "--listen", "50051"), "HOST:PORT"),
+        (("serve", "--listen", "127.0.0.1:99999"), "HOST:PORT"),
+        (("serve", "--listen", "unix:missing/socket"), "No such file"),
+        (("serve", "--listen", "unix:a.npy"), "in use"),
+        (("serve", "--device", "cuda:999"), "cuda:999 is not available"),
+        (("serve", "--threads", "0"), "threads"),
+        (("serve", "--memory-limit", "8 gigs"), "memory limit.*'8 gigs'"),
+    ],
+)
+def test_a_bad_command_gets_one_line(arguments, words):
+    assert re.search(words, complaint(*arguments))
+
+
+def test_a_full_disk_leaves_the_old_output(server):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+
+    arguments = ["ij,kl->ijkl", "a.npy", "a.npy", "-o", "b.npy", "--server", server.address]
+    assert "cannot write b.npy" in complaint("einsum", *arguments, preexec_fn=limit_file_size)
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:socket"])
+def test_serve_keeps_its_address_to_itself_and_stops_on_sigterm(listen):
+    with running(f"--listen={listen}", env={"EINWIRE_UNARY_LIMIT": "1MiB"}) as server:
+        assert "cannot listen" in complaint("serve", "--listen", server.address)
+        with einwire.connect(server.address) as client:
+            assert client.capabilities().limits.unary_bytes == 1 << 20
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(30) == 0

@@ -1,0 +1,131 @@
+"""The memory budget, and tensors past protobuf's limit."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import einwire
+from einwire_server import machine
+from einwire_server.runtime.budget import Budget
+from einwire_server.runtime.control import Control
+from servers import growth, running
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def small_server(limit_flag):
+    with running(f"{limit_flag}=100MiB") as server:
+        yield server
+
+
+@pytest.fixture
+def small(small_server):
+    with einwire.connect(small_server.address, timeout=120) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("i->", [(101 * MIB,)]),
+        ("i,j->ij", [(10**6,)] * 2),
+        ("ab,ac,ad,bc,bd,cd->", [(600, 600)] * 6),
+    ],
+    ids=["operand", "result", "intermediate"],
+)
+def test_work_past_the_budget_is_refused_before_it_is_received(
+    small_server, small, limit_flag, subscripts, shapes
+):
+    operands = [np.zeros(shape, "int8") for shape in shapes]
+    refused = pytest.raises(einwire.ResourceExhausted, match=f"allows 100 MiB.*{limit_flag}")
+    with growth(small_server.process.pid) as rise, refused:
+        small.einsum(subscripts, *operands)
+    assert rise[0] < 32 * MIB
+    assert small.einsum("i->", [1, 2]) == 3
+
+
+def test_a_result_that_no_machine_holds(client):
+    with pytest.raises(einwire.ResourceExhausted, match="the result alone"):
+        client.einsum("a,b,c,d->abcd", *[np.ones(2**14)] * 4)
+
+
+def test_a_call_has_its_own_limit(client):
+    vector = np.ones(1000)
+    with pytest.raises(einwire.ResourceExhausted, match="memory_limit is 1 MiB"):
+        client.einsum("i,j->ij", vector, vector, memory_limit="1MiB")
+    assert client.einsum("i,j->ij", vector, vector, memory_limit="9MiB").all()
+
+
+def test_calls_that_do_not_fit_together_take_turns(small_server, small):
+    ones = np.ones(8 * MIB)
+    with growth(small_server.process.pid) as rise, ThreadPoolExecutor(8) as pool:
+        sums = list(pool.map(lambda n: small.einsum("i,->", ones, n), range(8)))
+    assert sums == [n * ones.size for n in range(8)]
+    assert rise[0] < 4 * ones.nbytes
+
+
+def test_a_call_that_times_out_gives_its_memory_back(small):
+    a = np.arange(1500 * 1500).reshape(1500, 1500) << 30
+    with pytest.raises(einwire.DeadlineExceeded):
+        small.einsum("ij,jk->ik", a, a, timeout=0.01)
+    assert small.einsum("i->", np.ones(12 * MIB)) == 12 * MIB
+
+
+def test_memory_that_other_programs_hold_is_not_promised():
+    budget = Budget(1000 * MIB, "--memory-limit", available=lambda: 100 * MIB)
+    with pytest.raises(einwire.ResourceExhausted, match="only 100 MiB"):
+        budget.reserve(200 * MIB, Control(lambda: True))
+    assert budget.used_bytes == 0
+
+
+@pytest.mark.skipif(machine.available_bytes() < 6 << 30, reason="needs 6 GiB of free memory")
+def test_an_operand_past_2_gib():
+    rows = 37_700
+    operand = np.zeros((rows, 1 << 16), "int8")
+    operand[::1000, -1] = operand[-1, 0] = 3
+    with running() as server, einwire.connect(server.address) as client:
+        halves = np.full(1 << 16, 0.5, "float32")
+        with growth(server.process.pid) as rise:
+            got = client.einsum("ij,j->i", operand, halves)
+    assert operand.nbytes > 2.3 * 2**30
+    assert rise[0] < 1.3 * operand.nbytes
+    assert np.flatnonzero(got).tolist() == [*range(0, rows, 1000), rows - 1]
+    assert set(got) == {0, 1.5}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/pod/job",
+            {
+                "pod/job/memory.max": "max",
+                "pod/job/cpu.max": "max 100000",
+                "pod/memory.max": f"{500 * MIB}",
+                "pod/memory.current": f"{300 * MIB}",
+                "pod/memory.stat": f"anon 1\ninactive_file {100 * MIB}",
+                "pod/cpu.max": "50000 100000",
+            },
+        ),
+        (
+            "3:cpu,cpuacct:/docker/1f\n2:memory:/docker/1f",
+            {
+                "memory/memory.limit_in_bytes": f"{500 * MIB}",
+                "memory/memory.usage_in_bytes": f"{200 * MIB}",
+                "cpu/cpu.cfs_quota_us": "100000",
+                "cpu/cpu.cfs_period_us": "100000",
+            },
+        ),
+    ],
+    ids=["cgroup v2", "cgroup v1"],
+)
+def test_a_containers_limits_are_found(tmp_path, monkeypatch, membership, files):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    found = machine.total_bytes(), machine.available_bytes(), machine.core_count()
+    assert found == (500 * MIB, 300 * MIB, 1)

@@ -1,0 +1,173 @@
+"""The planner's choices, and the steps of plans that it would not choose on this machine."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import generate
+import oracle
+from einwire import Descriptor
+from einwire.tensor import dtypes, subscripts
+from einwire.tensor.path import Search
+from einwire.wire import arrays
+from einwire_server.backends import open_backend
+from einwire_server.backends.cpu import CpuBackend, cpu_engine
+from einwire_server.plan import cost, planner
+from einwire_server.plan.layout import Tensor, coalesce
+from einwire_server.plan.problem import Problem
+from einwire_server.plan.steps import Op
+
+
+@pytest.fixture(scope="module")
+def backend(device):
+    return open_backend(device, threads=3)
+
+
+def problem(equation, descriptors, dtype=None, **options):
+    resolved = subscripts.resolve(subscripts.parse(equation), [d.sizes for d in descriptors])
+    dtype = dtype or dtypes.promote(d.dtype for d in descriptors)
+    return Problem(resolved, tuple(descriptors), np.dtype(dtype), **options)
+
+
+def plan(equation, sizes, dtype="float32", threads=1, **options):
+    terms = equation.split("->")[0].split(",")
+    size = sizes.get if isinstance(sizes, dict) else lambda _: sizes
+    descriptors = [Descriptor(dtype, [size(label) for label in term]) for term in terms]
+    return planner.plan(problem(equation, descriptors, **options), cpu_engine(threads))
+
+
+def steps(plan):
+    return [step for stage in plan.stages for step in stage.loops[0].steps]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_choice_of_recipe_and_tiles_is_right(backend, monkeypatch, seed):
+    """With random costs and tiny tiles, small tensors take every route that large ones can."""
+    random = np.random.default_rng([3, seed])
+    monkeypatch.setattr(cost, "stage_time", lambda loops, _, e: (1 + random.random(), e.threads))
+    for _ in range(30):
+        case = generate.contraction(random, generate.some_types(random), most_work=6000)
+        engine = dataclasses.replace(
+            backend.engine,
+            tile_bytes=int(random.choice([16, 200, 3000])),
+            sum_length=int(random.choice([20, 1 << 20])),
+            rates=dataclasses.replace(backend.engine.rates, fan_out_s=random.choice([0, 1])),
+            trivial_work=0,
+        )
+        packings = [arrays.packing(x.dtype, x.shape, x.strides) for x in case.operands]
+        asked = problem(
+            case.subscripts, [p.descriptor for p in packings], any_layout=random.random() < 0.5
+        )
+        chosen = planner.plan(asked, engine)
+        buffers = [
+            backend.upload(packing.byte_count, arrays.pieces(operand, packing))
+            for operand, packing in zip(case.operands, packings, strict=True)
+        ]
+        view = chosen.result
+        got, memory = arrays.allocate(Descriptor(view.dtype, view.sizes, view.strides))
+        arrays.fill(memory, backend.download(backend.run(chosen, buffers, int), len(memory)))
+        oracle.assert_einsum(got, case.operands, case.terms, case.output, asked.dtype)
+
+
+@pytest.mark.parametrize(
+    ("strides", "runs"),
+    [
+        ([{0: 12, 1: 4, 2: 1}, {0: 12, 1: 4, 2: 1}], [(0, 1, 2)]),
+        ([{0: 12, 1: 4, 2: 1}, {2: 1}], [(0, 1), (2,)]),
+        ([{0: 12, 1: 4, 2: 1}, {0: 13, 1: 4, 2: 1}], [(0,), (1, 2)]),
+        ([{0: 12, 1: 4, 2: 1}, {0: 1, 1: 2, 2: 6}], [(0,), (1,), (2,)]),
+    ],
+)
+def test_modes_merge_only_where_every_tensor_agrees(strides, runs):
+    tensors = [Tensor(0, dtypes.FLOAT32, each) for each in strides]
+    assert coalesce([0, 1, 2], tensors, {0: 2, 1: 3, 2: 4}) == runs
+
+
+def test_merged_modes_make_one_gemm_on_views():
+    (step,) = steps(plan("abkl,cdkl->cdab", 24))
+    assert (step.op, step.target.sizes, step.sources[0].sizes) == (Op.GEMM, (576, 576), (576, 576))
+
+
+def test_a_mode_between_others_makes_a_loop_of_gemms():
+    (step,) = steps(plan("kli,lj->kji", 160))
+    assert (step.op, step.target.sizes) == (Op.GEMM, (160, 160, 160))
+
+
+def test_scattered_modes_are_copied_for_one_large_gemm():
+    ops = [step.op for step in steps(plan("njmi,kmln->lkji", 40))]
+    assert ops.count(Op.GEMM) == 1
+    assert Op.COPY in ops
+
+
+@pytest.mark.parametrize(
+    ("equation", "op"), [("ij,ij->ij", Op.MULTIPLY), ("i,j->ij", Op.MULTIPLY), ("ii->", Op.REDUCE)]
+)
+def test_work_without_a_matrix_product_is_one_loop(equation, op):
+    assert [step.op for step in steps(plan(equation, 500))] == [op]
+
+
+def test_a_transposition_in_any_layout_needs_no_step():
+    assert plan("ijk->kij", 50, any_layout=True).stages == ()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "magnitude", "expected"),
+    [
+        ("float16", 512, None, "float32"),
+        ("bfloat16", 512, None, "float32"),
+        ("bool", 100_000, None, "float32"),
+        ("int8", 1024, None, "float32"),
+        ("int8", 1025, None, "float64"),
+        ("int16", 512, None, "float64"),
+        ("int64", 512, 128, "float32"),
+        ("int64", 512, 1 << 22, "float64"),
+        ("int64", 513, 1 << 22, None),
+        ("int32", 512, None, None),
+    ],
+)
+def test_narrow_and_integer_types_use_blas_where_exact(dtype, length, magnitude, expected):
+    sizes = {"i": 512, "j": length, "k": 512}
+    chosen = steps(plan("ij,jk->ik", sizes, dtype, magnitudes=(magnitude, magnitude)))
+    types = {step.sources[0].dtype.name for step in chosen if step.op is Op.GEMM}
+    assert types == ({expected} if expected else set())
+
+
+@pytest.mark.parametrize("threads", [2, 6, 16])
+@pytest.mark.parametrize("equation", ["ij,jk->ik", "ij->ji", "ij->", "ij,ij->ij", "ij,j->i"])
+def test_large_work_is_shared_among_all_threads(equation, threads):
+    stages = plan(equation, 12_000, threads=threads).stages
+    assert max(stages, key=lambda stage: stage.seconds).threads == threads
+
+
+def test_long_work_is_cut_so_that_it_can_be_cancelled():
+    (stage,) = plan("ij,jk->ik", 20_000).stages
+    assert stage.seconds > 60
+    assert stage.seconds / sum(loop.tiles for loop in stage.loops) < 1
+
+
+def test_the_pairing_order_is_the_best_of_a_chain():
+    sizes = dict(zip("abcdef", [1024, 96, 1536, 640, 1280, 768], strict=True))
+    best = 96 * (1536 * 640 + 640 * 1280 + 1280 * 768 + 1024 * 768)
+    assert plan("ab,bc,cd,de,ef->af", sizes).flops == 2 * best
+
+
+def test_a_given_path_is_followed():
+    sizes = {"i": 100, "j": 100, "k": 100}
+    assert plan("ij,jk,k->i", sizes, optimize=((0, 1), (0, 1))).flops == 2 * (100**3 + 100**2)
+    assert plan("ij,jk,k->i", sizes, optimize=Search.AUTO).flops == 4 * 100**2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int16"])
+@pytest.mark.parametrize("equation", ["njmi,kmln->lkji", "pqrs,pi,qj,rk,sl->ijkl", "abcd->db"])
+def test_a_run_allocates_no_more_than_its_plan_says(equation, dtype):
+    chosen = plan(equation, 28, dtype, threads=2)
+    terms = equation.split("->")[0].split(",")
+    buffers = [np.ones(28 ** len(term), dtype).view("uint8") for term in terms]
+    backend = CpuBackend(2)
+    tracemalloc.start()
+    backend.run(chosen, buffers, int)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= chosen.work_bytes + (128 << 10)
