@@ -69,6 +69,11 @@ def test_operands_that_are_not_arrays(client):
     assert client.einsum(b"ijk,k,j->", OnlyDLPack(), range(4), memoryview(b"\1\1\1")) == 444
 
 
+@pytest.mark.parametrize("unsendable", [object, np.longdouble])
+def test_dtype_converts_operands_that_cannot_be_sent(client, unsendable):
+    assert client.einsum("ijk->", A.astype(unsendable), dtype="int16", casting="unsafe") == 276
+
+
 def test_scattered_operands_are_packed_in_pieces(client):
     wide = np.arange(3_600_000).reshape(2, 3, -1)[:, ::-1, ::2]
     np.testing.assert_array_equal(client.einsum("ijk->ijk", wide), wide)

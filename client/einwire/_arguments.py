@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .tensor import subscripts
-from .tensor.dtypes import Array
+from .tensor import dtypes, subscripts
+from .tensor.dtypes import Array, Casting, DType
 from .tensor.errors import InvalidArgument, InvalidType, quoted
 from .tensor.path import Path, Search
 from .tensor.subscripts import Notation
@@ -46,6 +46,17 @@ def split_operands(arguments: Sequence[Any]) -> tuple[str | Notation, Sequence[A
     )
     output = subscripts.parse_sublist(arguments[-1], "the output") if len(arguments) % 2 else None
     return Notation(inputs, output), arguments[: 2 * len(inputs) : 2]
+
+
+def cast_if_unsendable(array: Array, dtype: DType, casting: Casting, what: str) -> Array:
+    """Apply `dtype` here to Python objects and long doubles, which have no form on the wire."""
+    if array.dtype.char not in "OgG":
+        return array
+    dtypes.check_cast(array.dtype, dtype, casting, what)
+    try:
+        return array.astype(dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidType(f"{what} cannot be cast to {dtype}: {error}") from error
 
 
 def read_optimize(optimize: Any) -> Search | Path:

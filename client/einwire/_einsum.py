@@ -60,12 +60,18 @@ class EinsumCall:
         self._operands = [arrays.as_array(x, f"operand {i}") for i, x in enumerate(operands)]
         self._out = out
         dtypes.check_casting(casting)
+        if dtype is not None:
+            dtype = dtypes.canonical(dtype)
+            self._operands = [
+                _arguments.cast_if_unsendable(x, dtype, casting, f"operand {i}")
+                for i, x in enumerate(self._operands)
+            ]
         layout: str | tuple[int, ...] = _arguments.read_order(order, self._operands)
         if out is not None:
             _arguments.check_out(out)
             layout = arrays.memory_order(out.strides)
         options = _Options(
-            dtype=None if dtype is None else dtypes.canonical(dtype),
+            dtype=dtype,
             casting=casting,
             optimize=_arguments.read_optimize(optimize),
             memory_limit_bytes=0 if memory_limit is None else parse_bytes(memory_limit),
