@@ -4,10 +4,13 @@
 ...     c = client.einsum("ij,jk->ik", a, b)
 """
 
-from ._capabilities import Capabilities
+from ._call import Run
+from ._capabilities import Capabilities, Support
 from ._client import Client, connect, local
+from ._plan import Plan
 from ._version import __version__
 from .tensor.descriptor import Descriptor
+from .tensor.dtypes import INT8X4 as int8x4
 from .tensor.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -29,11 +32,15 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "NotFound",
+    "Plan",
     "ResourceExhausted",
+    "Run",
+    "Support",
     "Unauthenticated",
     "Unavailable",
     "Unsupported",
     "__version__",
     "connect",
+    "int8x4",
     "local",
 ]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from .tensor.units import format_bytes
-from .wire.frames import CHUNK_BYTES
+from .wire.frames import CHUNK_BYTES, Bytes
 
 _DELAY_S = 0.5
 _REDRAW_S = 0.1
@@ -20,12 +20,12 @@ class Progress:
         self._next_draw = time.monotonic() + _DELAY_S
         self._width = 0
 
-    def track(self, verb: str, pieces: Iterable[memoryview], total: int) -> Iterator[memoryview]:
+    def track(self, verb: str, pieces: Iterable[Bytes], total: int) -> Iterator[Bytes]:
         """Pass the pieces of a transfer through, showing how far it is."""
         start, done = time.monotonic(), 0
         for piece in pieces:
             for at in range(0, len(piece), CHUNK_BYTES):
-                chunk = piece[at : at + CHUNK_BYTES]
+                chunk = memoryview(piece)[at : at + CHUNK_BYTES]
                 yield chunk
                 done += len(chunk)
                 now = time.monotonic()

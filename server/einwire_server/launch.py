@@ -1,5 +1,6 @@
 """Starting a server from its options, as `einwire serve` or as a client's private process."""
 
+import contextlib
 import json
 import logging
 import logging.handlers
@@ -8,7 +9,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 from einwire.tensor.errors import Error, InvalidArgument, Unsupported, quoted
@@ -26,24 +27,31 @@ _MOST_THREADS = 1024
 _STOP_GRACE_S = 10
 
 
+@contextlib.contextmanager
+def needing_the_server_extra() -> Iterator[None]:
+    """Turn a missing import into advice. The package is installed even without its extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Unsupported(
+            f"this needs einwire's 'server' extra, and {error.name} is not installed"
+        ) from None
+
+
 def start(options: Options) -> tuple["grpc.Server", str]:
     """Start a server, and return it with its real address."""
-    try:
+    with needing_the_server_extra():
         from . import backends, machine
         from .rpc.listener import listen
         from .rpc.service import TensorService
         from .runtime.budget import Budget
         from .runtime.runner import Runner
-    except ModuleNotFoundError as error:
-        raise Unsupported(
-            f"running a server needs einwire's 'server' extra, and {error.name} is not installed"
-        ) from None
 
     host_bytes = _size(options, "memory_limit", "75%", machine.total_bytes())
     unary_bytes = _size(options, "unary_limit", "4MiB")
     threads = _threads(options.get("threads") or str(machine.core_count()))
     machine.tune_allocator()
-    backend = backends.open_backend(options.get("device") or "auto", threads)
+    backend = backends.start_backend(options.get("device") or "auto", threads)
     device = backend.device
     device_bytes = _size(options, "device_memory_limit", "90%", device.memory_bytes)
     if device.kind == "cpu":

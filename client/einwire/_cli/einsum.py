@@ -8,10 +8,9 @@ from typing import get_args
 
 import numpy as np
 
-from .._client import connect, local
-from ..tensor import subscripts
+from ..tensor import precision, subscripts
 from ..tensor.dtypes import Casting
-from . import npy
+from . import connection, npy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("subscripts", help="an equation such as 'ij,jk->ik'; quote it, or the shell takes the >")
     add("operands", nargs="+", type=Path, metavar="FILE", help="one .npy file for each operand")
     add("-o", "--output", type=Path, metavar="FILE", help="the result's file (default: print it)")
-    add("--server", metavar="ADDRESS", help="HOST:PORT or unix:PATH (default: a private server)")
-    add("--dtype", metavar="TYPE", help="the type to compute in (default: NumPy's promotion)")
+    add(
+        "--dtype",
+        metavar="TYPE",
+        help="the type to cast the operands to (default: NumPy's promotion)",
+    )
     add(
         "--casting", choices=get_args(Casting), default="safe", help="the casts that --dtype allows"
     )
-    add("--timeout", type=float, metavar="SECONDS", help="give up after this long")
+    add("--compute", choices=precision.COMPUTE_TYPES, help="the least precision to compute in")
+    connection.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -41,14 +44,14 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.output:
         npy.check_writable(arguments.output)
-    with local() if arguments.server is None else connect(arguments.server) as client:
+    with connection.open_client(arguments) as client:
         result = client.einsum(
             arguments.subscripts,
             *operands,
             dtype=arguments.dtype,
             casting=arguments.casting,
             order="C",
-            timeout=arguments.timeout,
+            compute=arguments.compute,
             progress=sys.stderr.isatty(),
         )
     if arguments.output:

@@ -7,7 +7,9 @@ from typing import NoReturn
 
 from .._version import __version__
 from ..tensor.errors import Error
-from . import einsum, serve
+from . import doctor, einsum, explain, info, serve
+
+_COMMANDS = {"serve": serve, "einsum": einsum, "explain": explain, "info": info, "doctor": doctor}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="einwire", description="numpy.einsum as a gRPC service.")
     parser.add_argument("--version", action="version", version=f"einwire {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in {"serve": serve, "einsum": einsum}.items():
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

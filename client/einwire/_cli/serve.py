@@ -8,7 +8,7 @@ from ..wire.settings import DEFAULT_ADDRESS
 # Flag, placeholder, help. The server's Settings holds the defaults and checks the values.
 _FLAGS = (
     ("listen", "ADDRESS", f"HOST:PORT or unix:PATH (default {DEFAULT_ADDRESS})"),
-    ("device", "DEVICE", "auto, cpu or cuda[:N] (default auto)"),
+    ("device", "DEVICE", "auto, cpu, cuda[:N] or rocm[:N] (default auto)"),
     ("threads", "N", "CPU threads (default: every core that the process may use)"),
     ("memory-limit", "SIZE", "host memory for all calls, such as 8GiB (default 75%%)"),
     ("device-memory-limit", "SIZE", "GPU memory for all calls (default 90%%)"),

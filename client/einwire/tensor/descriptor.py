@@ -108,6 +108,8 @@ def check_buffer(descriptor: Descriptor, byte_count: int, what: str) -> None:
         problem = "reaches past its data"
     elif descriptor.strides is None and byte_count > descriptor.buffer_bytes:
         problem = "has too much data (is the dtype right?)"
+        if (bits := dtypes.bits(descriptor.dtype)) < 8:
+            problem = f"has too much data (are its elements packed, {bits} bits each?)"
     else:
         return
     raise InvalidArgument(
@@ -117,7 +119,7 @@ def check_buffer(descriptor: Descriptor, byte_count: int, what: str) -> None:
 
 
 def _layout(descriptor: Descriptor) -> str:
-    text = f"{descriptor.dtype} with sizes {quoted(list(descriptor.sizes), 120)}"
+    text = f"{dtypes.name(descriptor.dtype)} with sizes {quoted(list(descriptor.sizes), 120)}"
     if descriptor.strides is None:
         return text
     return f"{text} and strides {quoted(list(descriptor.strides), 120)}"

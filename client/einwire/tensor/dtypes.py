@@ -14,6 +14,7 @@ Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 BOOL: DType = np.dtype("bool")
 UINT8: DType = np.dtype("uint8")
+INT8: DType = np.dtype("int8")
 INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
 FLOAT16: DType = np.dtype("float16")
@@ -22,44 +23,73 @@ FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
 COMPLEX64: DType = np.dtype("complex64")
 COMPLEX128: DType = np.dtype("complex128")
+INT8X4: DType = np.dtype([(lane, "int8") for lane in "xyzw"])
 
 INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
-ALL = (BOOL, *INTEGERS, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
+# The floats under 16 bits. In memory each takes a byte.
+NARROW_FLOATS: tuple[DType, ...] = (
+    np.dtype(ml_dtypes.float8_e4m3fn),
+    np.dtype(ml_dtypes.float8_e5m2),
+    np.dtype(ml_dtypes.float8_e4m3fnuz),
+    np.dtype(ml_dtypes.float8_e5m2fnuz),
+    np.dtype(ml_dtypes.float6_e2m3fn),
+    np.dtype(ml_dtypes.float6_e3m2fn),
+    np.dtype(ml_dtypes.float4_e2m1fn),
+)
+# The types that a result can have.
+SCALARS = (
+    BOOL, *INTEGERS, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128, *NARROW_FLOATS
+)  # fmt: skip
+ALL = (*SCALARS, INT8X4)
 _CANONICAL = {dtype: dtype for dtype in ALL}
+_NARROW_BITS = {dtype: ml_dtypes.finfo(dtype).bits for dtype in NARROW_FLOATS}
+
+
+def name(dtype: DType) -> str:
+    """Return the name by which users know a type."""
+    return "int8x4" if dtype == INT8X4 else dtype.name if dtype.isnative else str(dtype)
 
 
 def canonical(dtype: object, what: str = "dtype") -> DType:
     """Return the supported type that `dtype` names, in this machine's byte order."""
+    if isinstance(dtype, str) and dtype == "int8x4":
+        return INT8X4
     try:
         found: DType = np.dtype(dtype)  # type: ignore[call-overload]
     except (TypeError, ValueError, SyntaxError):
-        name = quoted(dtype)
+        given = quoted(dtype)
     else:
         native = found if found.isnative else found.newbyteorder()
         if dtype is not None and native in _CANONICAL:
             return _CANONICAL[native]
-        name = "None" if dtype is None else f"{found!s:.60}"
-    names = ", ".join(dtype.name for dtype in ALL)
-    raise InvalidType(f"{what}: unsupported type {name}; the types are {names}")
+        given = "None" if dtype is None else f"{found!s:.60}"
+    raise InvalidType(
+        f"{what}: unsupported type {given}; the types are {', '.join(map(name, ALL))}"
+    )
 
 
 def bits(dtype: DType) -> int:
     """Return the width of an element on the wire."""
-    return 8 * dtype.itemsize
+    return _NARROW_BITS.get(dtype) or 8 * dtype.itemsize
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Say whether this is a float under 16 bits."""
+    return dtype in _NARROW_BITS
 
 
 def is_exact(dtype: DType) -> bool:
     """Say whether arithmetic in this type never rounds: booleans and integers."""
-    return dtype.kind in "biu"
+    return dtype.kind in "biu" or dtype == INT8X4
 
 
 def promote(dtypes: Iterable[DType]) -> DType:
     """Return the type of a contraction of operands of these types."""
-    distinct = set(dtypes)
+    distinct = {FLOAT32 if is_narrow(t) else INT32 if t == INT8X4 else t for t in dtypes}
     if BFLOAT16 not in distinct:
-        return np.result_type(*distinct)
+        return canonical(np.result_type(*distinct))
     # NumPy cannot promote bfloat16 with several other types at once. Like float16, it holds the
     # 8-bit integers and nothing wider.
     if FLOAT16 in distinct:
@@ -83,16 +113,22 @@ def check_casting(casting: object) -> None:
 
 def check_cast(source: DType, target: DType, casting: Casting, what: str) -> None:
     """Refuse a conversion that the casting rule forbids."""
-    if not _can_cast(source, target, casting):
-        rule = "same_kind" if _can_cast(source, target, "same_kind") else "unsafe"
+    if not can_cast(source, target, casting):
+        rule = next(rule for rule in get_args(Casting) if can_cast(source, target, rule))
         raise InvalidType(
-            f"{what} cannot be cast from {source} to {target} under casting={casting!r}; "
-            f"casting={rule!r} allows it"
+            f"{what} cannot be cast from {name(source)} to {name(target)} under "
+            f"casting={casting!r}; casting={rule!r} allows it"
         )
 
 
-def _can_cast(source: DType, target: DType, casting: Casting) -> bool:
+def can_cast(source: DType, target: DType, casting: Casting = "safe") -> bool:
+    """As `numpy.can_cast`, which is wrong in several ways about the types of ml_dtypes."""
+    if source == INT8X4:
+        source = INT32
     if casting == "same_kind":
-        # ml_dtypes does not tell NumPy that its types are of the floating-point kind.
-        source, target = (FLOAT16 if t == BFLOAT16 else t for t in (source, target))
+        source, target = (FLOAT16 if t == BFLOAT16 or is_narrow(t) else t for t in (source, target))
+    elif casting == "safe" and is_narrow(target):
+        return source in (target, BOOL)
+    elif casting == "safe" and is_narrow(source):
+        return target.kind in "fc" or target == BFLOAT16
     return np.can_cast(source, target, casting)

@@ -4,7 +4,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -34,6 +34,8 @@ class Equation:
     inputs: tuple[tuple[int, ...], ...]
     output: tuple[int, ...]
     sizes: tuple[int, ...]
+    # What the user called each mode.
+    labels: tuple[str, ...] = field(compare=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,6 +48,9 @@ class _BroadcastAxis:
     """One of the axes that an ellipsis stands for, counted from the last."""
 
     position: int
+
+    def __str__(self) -> str:
+        return f"...[{-self.position}]"
 
 
 def parse(subscripts: str) -> Notation:
@@ -122,6 +127,7 @@ def resolve(
         inputs=tuple(tuple(number[label] for label in labels) for labels in inputs),
         output=tuple(number[label] for label in output),
         sizes=tuple(sizes.values()),
+        labels=tuple(map(str, sizes)),
     )
 
 

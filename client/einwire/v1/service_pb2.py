@@ -22,10 +22,12 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from einwire.v1 import capabilities_pb2 as einwire_dot_v1_dot_capabilities__pb2
+from einwire.v1 import plan_pb2 as einwire_dot_v1_dot_plan__pb2
 from einwire.v1 import tensor_pb2 as einwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65inwire/v1/service.proto\x12\neinwire.v1\x1a\x17\x65inwire/v1/tensor.proto\"\x1c\n\x08PathStep\x12\x10\n\x08operands\x18\x01 \x03(\x05\"\x8b\x02\n\rEinsumRequest\x12\x12\n\nsubscripts\x18\x01 \x01(\t\x12$\n\x08operands\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Tensor\x12\x14\n\x0coutput_modes\x18\x03 \x03(\x05\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x18\n\x10\x61llow_any_layout\x18\x05 \x01(\x08\x12+\n\x0bpath_search\x18\x06 \x01(\x0e\x32\x16.einwire.v1.PathSearch\x12\"\n\x04path\x18\x07 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\x1a\n\x12memory_limit_bytes\x18\x08 \x01(\x03\"4\n\x0e\x45insumResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\"\x18\n\x16GetCapabilitiesRequest\"\x99\x01\n\x17GetCapabilitiesResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12#\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Device\x12$\n\x06\x64types\x18\x03 \x03(\x0e\x32\x14.einwire.v1.DataType\x12\"\n\x06limits\x18\x04 \x01(\x0b\x32\x12.einwire.v1.Limits\":\n\x06\x44\x65vice\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\"\x8e\x01\n\x06Limits\x12\x0c\n\x04rank\x18\x01 \x01(\x05\x12\x15\n\roperand_count\x18\x02 \x01(\x05\x12\x17\n\x0f\x65quation_length\x18\x03 \x01(\x05\x12\x13\n\x0bunary_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x03\x12\x1b\n\x13\x64\x65vice_memory_bytes\x18\x06 \x01(\x03\"@\n\tOperation\x12+\n\x06\x65insum\x18\x01 \x01(\x0b\x32\x19.einwire.v1.EinsumRequestH\x00\x42\x06\n\x04kind\"K\n\x05\x42\x61tch\x12)\n\noperations\x18\x01 \x03(\x0b\x32\x15.einwire.v1.Operation\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"B\n\x0f\x45xchangeRequest\x12 \n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x11.einwire.v1.Batch\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\",\n\x06Result\x12\"\n\x06tensor\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\"E\n\x10\x45xchangeResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Result\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c*Z\n\nPathSearch\x12\x1b\n\x17PATH_SEARCH_UNSPECIFIED\x10\x00\x12\x16\n\x12PATH_SEARCH_GREEDY\x10\x01\x12\x17\n\x13PATH_SEARCH_OPTIMAL\x10\x02\x32\x81\x02\n\rTensorService\x12\x44\n\x06\x45insum\x12\x19.einwire.v1.EinsumRequest\x1a\x1a.einwire.v1.EinsumResponse\"\x03\x90\x02\x01\x12_\n\x0fGetCapabilities\x12\".einwire.v1.GetCapabilitiesRequest\x1a#.einwire.v1.GetCapabilitiesResponse\"\x03\x90\x02\x01\x12I\n\x08\x45xchange\x12\x1b.einwire.v1.ExchangeRequest\x1a\x1c.einwire.v1.ExchangeResponse(\x01\x30\x01\x42\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65inwire/v1/service.proto\x12\neinwire.v1\x1a\x1d\x65inwire/v1/capabilities.proto\x1a\x15\x65inwire/v1/plan.proto\x1a\x17\x65inwire/v1/tensor.proto\"\xb5\x02\n\rEinsumRequest\x12\x12\n\nsubscripts\x18\x01 \x01(\t\x12$\n\x08operands\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Tensor\x12\x14\n\x0coutput_modes\x18\x03 \x03(\x05\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x18\n\x10\x61llow_any_layout\x18\x05 \x01(\x08\x12+\n\x0bpath_search\x18\x06 \x01(\x0e\x32\x16.einwire.v1.PathSearch\x12\"\n\x04path\x18\x07 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\x1a\n\x12memory_limit_bytes\x18\x08 \x01(\x03\x12(\n\x07\x63ompute\x18\t \x01(\x0e\x32\x17.einwire.v1.ComputeType\"R\n\x0e\x45insumResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"\xf3\x02\n\x0f\x43ontractRequest\x12\x1d\n\x01\x61\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1d\n\x01\x62\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1d\n\x01\x63\x18\x03 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x0f\n\x07\x64_modes\x18\x04 \x03(\x05\x12!\n\x05\x61lpha\x18\x05 \x01(\x0b\x32\x12.einwire.v1.Scalar\x12 \n\x04\x62\x65ta\x18\x06 \x01(\x0b\x32\x12.einwire.v1.Scalar\x12#\n\x05\x64type\x18\x07 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x08 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x13\n\x0b\x63onjugate_a\x18\t \x01(\x08\x12\x13\n\x0b\x63onjugate_b\x18\n \x01(\x08\x12\x18\n\x10\x61llow_any_layout\x18\x0b \x01(\x08\x12\x1a\n\x12memory_limit_bytes\x18\x0c \x01(\x03\"T\n\x10\x43ontractResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"\xcd\x01\n\x12MultiplyAddRequest\x12\"\n\x06matrix\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\"\n\x06vector\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12 \n\x04\x62ias\x18\x03 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x05 \x01(\x0e\x32\x17.einwire.v1.ComputeType\"W\n\x13MultiplyAddResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"P\n\x03Run\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12(\n\x07\x63ompute\x18\x02 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\":\n\x0e\x45xplainRequest\x12(\n\toperation\x18\x01 \x01(\x0b\x32\x15.einwire.v1.Operation\"\xa3\x01\n\x0f\x45xplainResponse\x12\"\n\x04path\x18\x01 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\r\n\x05\x66lops\x18\x02 \x01(\x04\x12\x12\n\npeak_bytes\x18\x03 \x01(\x04\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x13\n\x0bslice_count\x18\x05 \x01(\x03\x12#\n\x05steps\x18\x06 \x03(\x0b\x32\x14.einwire.v1.PlanStep\"\xa9\x01\n\tOperation\x12+\n\x06\x65insum\x18\x01 \x01(\x0b\x32\x19.einwire.v1.EinsumRequestH\x00\x12/\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x1b.einwire.v1.ContractRequestH\x00\x12\x36\n\x0cmultiply_add\x18\x03 \x01(\x0b\x32\x1e.einwire.v1.MultiplyAddRequestH\x00\x42\x06\n\x04kind\"K\n\x05\x42\x61tch\x12)\n\noperations\x18\x01 \x03(\x0b\x32\x15.einwire.v1.Operation\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"B\n\x0f\x45xchangeRequest\x12 \n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x11.einwire.v1.Batch\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"J\n\x06Result\x12\"\n\x06tensor\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"E\n\x10\x45xchangeResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Result\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c*Z\n\nPathSearch\x12\x1b\n\x17PATH_SEARCH_UNSPECIFIED\x10\x00\x12\x16\n\x12PATH_SEARCH_GREEDY\x10\x01\x12\x17\n\x13PATH_SEARCH_OPTIMAL\x10\x02\x32\xc3\x04\n\rTensorService\x12\x44\n\x06\x45insum\x12\x19.einwire.v1.EinsumRequest\x1a\x1a.einwire.v1.EinsumResponse\"\x03\x90\x02\x01\x12J\n\x08\x43ontract\x12\x1b.einwire.v1.ContractRequest\x1a\x1c.einwire.v1.ContractResponse\"\x03\x90\x02\x01\x12S\n\x0bMultiplyAdd\x12\x1e.einwire.v1.MultiplyAddRequest\x1a\x1f.einwire.v1.MultiplyAddResponse\"\x03\x90\x02\x01\x12G\n\x07\x45xplain\x12\x1a.einwire.v1.ExplainRequest\x1a\x1b.einwire.v1.ExplainResponse\"\x03\x90\x02\x01\x12V\n\x0c\x43heckSupport\x12\x1f.einwire.v1.CheckSupportRequest\x1a .einwire.v1.CheckSupportResponse\"\x03\x90\x02\x01\x12_\n\x0fGetCapabilities\x12\".einwire.v1.GetCapabilitiesRequest\x1a#.einwire.v1.GetCapabilitiesResponse\"\x03\x90\x02\x01\x12I\n\x08\x45xchange\x12\x1b.einwire.v1.ExchangeRequest\x1a\x1c.einwire.v1.ExchangeResponse(\x01\x30\x01\x42\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,34 +37,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\016dev.einwire.v1P\001'
   _globals['_TENSORSERVICE'].methods_by_name['Einsum']._loaded_options = None
   _globals['_TENSORSERVICE'].methods_by_name['Einsum']._serialized_options = b'\220\002\001'
+  _globals['_TENSORSERVICE'].methods_by_name['Contract']._loaded_options = None
+  _globals['_TENSORSERVICE'].methods_by_name['Contract']._serialized_options = b'\220\002\001'
+  _globals['_TENSORSERVICE'].methods_by_name['MultiplyAdd']._loaded_options = None
+  _globals['_TENSORSERVICE'].methods_by_name['MultiplyAdd']._serialized_options = b'\220\002\001'
+  _globals['_TENSORSERVICE'].methods_by_name['Explain']._loaded_options = None
+  _globals['_TENSORSERVICE'].methods_by_name['Explain']._serialized_options = b'\220\002\001'
+  _globals['_TENSORSERVICE'].methods_by_name['CheckSupport']._loaded_options = None
+  _globals['_TENSORSERVICE'].methods_by_name['CheckSupport']._serialized_options = b'\220\002\001'
   _globals['_TENSORSERVICE'].methods_by_name['GetCapabilities']._loaded_options = None
   _globals['_TENSORSERVICE'].methods_by_name['GetCapabilities']._serialized_options = b'\220\002\001'
-  _globals['_PATHSEARCH']._serialized_start=1134
-  _globals['_PATHSEARCH']._serialized_end=1224
-  _globals['_PATHSTEP']._serialized_start=65
-  _globals['_PATHSTEP']._serialized_end=93
-  _globals['_EINSUMREQUEST']._serialized_start=96
-  _globals['_EINSUMREQUEST']._serialized_end=363
-  _globals['_EINSUMRESPONSE']._serialized_start=365
-  _globals['_EINSUMRESPONSE']._serialized_end=417
-  _globals['_GETCAPABILITIESREQUEST']._serialized_start=419
-  _globals['_GETCAPABILITIESREQUEST']._serialized_end=443
-  _globals['_GETCAPABILITIESRESPONSE']._serialized_start=446
-  _globals['_GETCAPABILITIESRESPONSE']._serialized_end=599
-  _globals['_DEVICE']._serialized_start=601
-  _globals['_DEVICE']._serialized_end=659
-  _globals['_LIMITS']._serialized_start=662
-  _globals['_LIMITS']._serialized_end=804
-  _globals['_OPERATION']._serialized_start=806
-  _globals['_OPERATION']._serialized_end=870
-  _globals['_BATCH']._serialized_start=872
-  _globals['_BATCH']._serialized_end=947
-  _globals['_EXCHANGEREQUEST']._serialized_start=949
-  _globals['_EXCHANGEREQUEST']._serialized_end=1015
-  _globals['_RESULT']._serialized_start=1017
-  _globals['_RESULT']._serialized_end=1061
-  _globals['_EXCHANGERESPONSE']._serialized_start=1063
-  _globals['_EXCHANGERESPONSE']._serialized_end=1132
-  _globals['_TENSORSERVICE']._serialized_start=1227
-  _globals['_TENSORSERVICE']._serialized_end=1484
+  _globals['_PATHSEARCH']._serialized_start=2044
+  _globals['_PATHSEARCH']._serialized_end=2134
+  _globals['_EINSUMREQUEST']._serialized_start=120
+  _globals['_EINSUMREQUEST']._serialized_end=429
+  _globals['_EINSUMRESPONSE']._serialized_start=431
+  _globals['_EINSUMRESPONSE']._serialized_end=513
+  _globals['_CONTRACTREQUEST']._serialized_start=516
+  _globals['_CONTRACTREQUEST']._serialized_end=887
+  _globals['_CONTRACTRESPONSE']._serialized_start=889
+  _globals['_CONTRACTRESPONSE']._serialized_end=973
+  _globals['_MULTIPLYADDREQUEST']._serialized_start=976
+  _globals['_MULTIPLYADDREQUEST']._serialized_end=1181
+  _globals['_MULTIPLYADDRESPONSE']._serialized_start=1183
+  _globals['_MULTIPLYADDRESPONSE']._serialized_end=1270
+  _globals['_RUN']._serialized_start=1272
+  _globals['_RUN']._serialized_end=1352
+  _globals['_EXPLAINREQUEST']._serialized_start=1354
+  _globals['_EXPLAINREQUEST']._serialized_end=1412
+  _globals['_EXPLAINRESPONSE']._serialized_start=1415
+  _globals['_EXPLAINRESPONSE']._serialized_end=1578
+  _globals['_OPERATION']._serialized_start=1581
+  _globals['_OPERATION']._serialized_end=1750
+  _globals['_BATCH']._serialized_start=1752
+  _globals['_BATCH']._serialized_end=1827
+  _globals['_EXCHANGEREQUEST']._serialized_start=1829
+  _globals['_EXCHANGEREQUEST']._serialized_end=1895
+  _globals['_RESULT']._serialized_start=1897
+  _globals['_RESULT']._serialized_end=1971
+  _globals['_EXCHANGERESPONSE']._serialized_start=1973
+  _globals['_EXCHANGERESPONSE']._serialized_end=2042
+  _globals['_TENSORSERVICE']._serialized_start=2137
+  _globals['_TENSORSERVICE']._serialized_end=2716
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,5 @@
+from einwire.v1 import capabilities_pb2 as _capabilities_pb2
+from einwire.v1 import plan_pb2 as _plan_pb2
 from einwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -16,14 +18,8 @@ PATH_SEARCH_UNSPECIFIED: PathSearch
 PATH_SEARCH_GREEDY: PathSearch
 PATH_SEARCH_OPTIMAL: PathSearch
 
-class PathStep(_message.Message):
-    __slots__ = ("operands",)
-    OPERANDS_FIELD_NUMBER: _ClassVar[int]
-    operands: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, operands: _Optional[_Iterable[int]] = ...) -> None: ...
-
 class EinsumRequest(_message.Message):
-    __slots__ = ("subscripts", "operands", "output_modes", "dtype", "allow_any_layout", "path_search", "path", "memory_limit_bytes")
+    __slots__ = ("subscripts", "operands", "output_modes", "dtype", "allow_any_layout", "path_search", "path", "memory_limit_bytes", "compute")
     SUBSCRIPTS_FIELD_NUMBER: _ClassVar[int]
     OPERANDS_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_MODES_FIELD_NUMBER: _ClassVar[int]
@@ -32,69 +28,125 @@ class EinsumRequest(_message.Message):
     PATH_SEARCH_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
     subscripts: str
     operands: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     output_modes: _containers.RepeatedScalarFieldContainer[int]
     dtype: _tensor_pb2.DataType
     allow_any_layout: bool
     path_search: PathSearch
-    path: _containers.RepeatedCompositeFieldContainer[PathStep]
+    path: _containers.RepeatedCompositeFieldContainer[_plan_pb2.PathStep]
     memory_limit_bytes: int
-    def __init__(self, subscripts: _Optional[str] = ..., operands: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., output_modes: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., allow_any_layout: bool = ..., path_search: _Optional[_Union[PathSearch, str]] = ..., path: _Optional[_Iterable[_Union[PathStep, _Mapping]]] = ..., memory_limit_bytes: _Optional[int] = ...) -> None: ...
+    compute: _tensor_pb2.ComputeType
+    def __init__(self, subscripts: _Optional[str] = ..., operands: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., output_modes: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., allow_any_layout: bool = ..., path_search: _Optional[_Union[PathSearch, str]] = ..., path: _Optional[_Iterable[_Union[_plan_pb2.PathStep, _Mapping]]] = ..., memory_limit_bytes: _Optional[int] = ..., compute: _Optional[_Union[_tensor_pb2.ComputeType, str]] = ...) -> None: ...
 
 class EinsumResponse(_message.Message):
-    __slots__ = ("result",)
+    __slots__ = ("result", "run")
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
     result: _tensor_pb2.Tensor
-    def __init__(self, result: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    run: Run
+    def __init__(self, result: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
-class GetCapabilitiesRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+class ContractRequest(_message.Message):
+    __slots__ = ("a", "b", "c", "d_modes", "alpha", "beta", "dtype", "compute", "conjugate_a", "conjugate_b", "allow_any_layout", "memory_limit_bytes")
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    C_FIELD_NUMBER: _ClassVar[int]
+    D_MODES_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    CONJUGATE_A_FIELD_NUMBER: _ClassVar[int]
+    CONJUGATE_B_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_ANY_LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    c: _tensor_pb2.Tensor
+    d_modes: _containers.RepeatedScalarFieldContainer[int]
+    alpha: _tensor_pb2.Scalar
+    beta: _tensor_pb2.Scalar
+    dtype: _tensor_pb2.DataType
+    compute: _tensor_pb2.ComputeType
+    conjugate_a: bool
+    conjugate_b: bool
+    allow_any_layout: bool
+    memory_limit_bytes: int
+    def __init__(self, a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., c: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., d_modes: _Optional[_Iterable[int]] = ..., alpha: _Optional[_Union[_tensor_pb2.Scalar, _Mapping]] = ..., beta: _Optional[_Union[_tensor_pb2.Scalar, _Mapping]] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., compute: _Optional[_Union[_tensor_pb2.ComputeType, str]] = ..., conjugate_a: bool = ..., conjugate_b: bool = ..., allow_any_layout: bool = ..., memory_limit_bytes: _Optional[int] = ...) -> None: ...
 
-class GetCapabilitiesResponse(_message.Message):
-    __slots__ = ("version", "devices", "dtypes", "limits")
-    VERSION_FIELD_NUMBER: _ClassVar[int]
-    DEVICES_FIELD_NUMBER: _ClassVar[int]
-    DTYPES_FIELD_NUMBER: _ClassVar[int]
-    LIMITS_FIELD_NUMBER: _ClassVar[int]
-    version: str
-    devices: _containers.RepeatedCompositeFieldContainer[Device]
-    dtypes: _containers.RepeatedScalarFieldContainer[_tensor_pb2.DataType]
-    limits: Limits
-    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., dtypes: _Optional[_Iterable[_Union[_tensor_pb2.DataType, str]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+class ContractResponse(_message.Message):
+    __slots__ = ("result", "run")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    result: _tensor_pb2.Tensor
+    run: Run
+    def __init__(self, result: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
-class Device(_message.Message):
-    __slots__ = ("kind", "name", "memory_bytes")
-    KIND_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
-    kind: str
-    name: str
-    memory_bytes: int
-    def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+class MultiplyAddRequest(_message.Message):
+    __slots__ = ("matrix", "vector", "bias", "dtype", "compute")
+    MATRIX_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FIELD_NUMBER: _ClassVar[int]
+    BIAS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    matrix: _tensor_pb2.Tensor
+    vector: _tensor_pb2.Tensor
+    bias: _tensor_pb2.Tensor
+    dtype: _tensor_pb2.DataType
+    compute: _tensor_pb2.ComputeType
+    def __init__(self, matrix: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., vector: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., bias: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., compute: _Optional[_Union[_tensor_pb2.ComputeType, str]] = ...) -> None: ...
 
-class Limits(_message.Message):
-    __slots__ = ("rank", "operand_count", "equation_length", "unary_bytes", "memory_bytes", "device_memory_bytes")
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    OPERAND_COUNT_FIELD_NUMBER: _ClassVar[int]
-    EQUATION_LENGTH_FIELD_NUMBER: _ClassVar[int]
-    UNARY_BYTES_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
-    rank: int
-    operand_count: int
-    equation_length: int
-    unary_bytes: int
-    memory_bytes: int
-    device_memory_bytes: int
-    def __init__(self, rank: _Optional[int] = ..., operand_count: _Optional[int] = ..., equation_length: _Optional[int] = ..., unary_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., device_memory_bytes: _Optional[int] = ...) -> None: ...
+class MultiplyAddResponse(_message.Message):
+    __slots__ = ("result", "run")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    result: _tensor_pb2.Tensor
+    run: Run
+    def __init__(self, result: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("engine", "compute", "seconds")
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    engine: str
+    compute: _tensor_pb2.ComputeType
+    seconds: float
+    def __init__(self, engine: _Optional[str] = ..., compute: _Optional[_Union[_tensor_pb2.ComputeType, str]] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class ExplainRequest(_message.Message):
+    __slots__ = ("operation",)
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    operation: Operation
+    def __init__(self, operation: _Optional[_Union[Operation, _Mapping]] = ...) -> None: ...
+
+class ExplainResponse(_message.Message):
+    __slots__ = ("path", "flops", "peak_bytes", "seconds", "slice_count", "steps")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    FLOPS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SLICE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    path: _containers.RepeatedCompositeFieldContainer[_plan_pb2.PathStep]
+    flops: int
+    peak_bytes: int
+    seconds: float
+    slice_count: int
+    steps: _containers.RepeatedCompositeFieldContainer[_plan_pb2.PlanStep]
+    def __init__(self, path: _Optional[_Iterable[_Union[_plan_pb2.PathStep, _Mapping]]] = ..., flops: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., seconds: _Optional[float] = ..., slice_count: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[_plan_pb2.PlanStep, _Mapping]]] = ...) -> None: ...
 
 class Operation(_message.Message):
-    __slots__ = ("einsum",)
+    __slots__ = ("einsum", "contract", "multiply_add")
     EINSUM_FIELD_NUMBER: _ClassVar[int]
+    CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    MULTIPLY_ADD_FIELD_NUMBER: _ClassVar[int]
     einsum: EinsumRequest
-    def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ...) -> None: ...
+    contract: ContractRequest
+    multiply_add: MultiplyAddRequest
+    def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ..., contract: _Optional[_Union[ContractRequest, _Mapping]] = ..., multiply_add: _Optional[_Union[MultiplyAddRequest, _Mapping]] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("operations", "timeout_seconds")
@@ -113,10 +165,12 @@ class ExchangeRequest(_message.Message):
     def __init__(self, batch: _Optional[_Union[Batch, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("tensor",)
+    __slots__ = ("tensor", "run")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
     tensor: _tensor_pb2.Tensor
-    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    run: Run
+    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
     __slots__ = ("result", "chunk")

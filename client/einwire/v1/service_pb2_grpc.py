@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from einwire.v1 import capabilities_pb2 as einwire_dot_v1_dot_capabilities__pb2
 from einwire.v1 import service_pb2 as einwire_dot_v1_dot_service__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
@@ -44,10 +45,30 @@ class TensorServiceStub(object):
                 request_serializer=einwire_dot_v1_dot_service__pb2.EinsumRequest.SerializeToString,
                 response_deserializer=einwire_dot_v1_dot_service__pb2.EinsumResponse.FromString,
                 _registered_method=True)
+        self.Contract = channel.unary_unary(
+                '/einwire.v1.TensorService/Contract',
+                request_serializer=einwire_dot_v1_dot_service__pb2.ContractRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_service__pb2.ContractResponse.FromString,
+                _registered_method=True)
+        self.MultiplyAdd = channel.unary_unary(
+                '/einwire.v1.TensorService/MultiplyAdd',
+                request_serializer=einwire_dot_v1_dot_service__pb2.MultiplyAddRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_service__pb2.MultiplyAddResponse.FromString,
+                _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/einwire.v1.TensorService/Explain',
+                request_serializer=einwire_dot_v1_dot_service__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_service__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.CheckSupport = channel.unary_unary(
+                '/einwire.v1.TensorService/CheckSupport',
+                request_serializer=einwire_dot_v1_dot_capabilities__pb2.CheckSupportRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_capabilities__pb2.CheckSupportResponse.FromString,
+                _registered_method=True)
         self.GetCapabilities = channel.unary_unary(
                 '/einwire.v1.TensorService/GetCapabilities',
-                request_serializer=einwire_dot_v1_dot_service__pb2.GetCapabilitiesRequest.SerializeToString,
-                response_deserializer=einwire_dot_v1_dot_service__pb2.GetCapabilitiesResponse.FromString,
+                request_serializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesResponse.FromString,
                 _registered_method=True)
         self.Exchange = channel.stream_stream(
                 '/einwire.v1.TensorService/Exchange',
@@ -67,6 +88,34 @@ class TensorServiceServicer(object):
     def Einsum(self, request, context):
         """Computes one einsum. Request and reply each hold at most Limits.unary_bytes; a larger one
         fails with RESOURCE_EXHAUSTED before anything is computed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Contract(self, request, context):
+        """Computes D = alpha * A * B + beta * C. The limits are those of Einsum.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MultiplyAdd(self, request, context):
+        """Computes matrix * vector + bias. The limits are those of Einsum.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Says how an operation would run and what it would cost, from its descriptors alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckSupport(self, request, context):
+        """Says whether and how a combination of types would run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -95,10 +144,30 @@ def add_TensorServiceServicer_to_server(servicer, server):
                     request_deserializer=einwire_dot_v1_dot_service__pb2.EinsumRequest.FromString,
                     response_serializer=einwire_dot_v1_dot_service__pb2.EinsumResponse.SerializeToString,
             ),
+            'Contract': grpc.unary_unary_rpc_method_handler(
+                    servicer.Contract,
+                    request_deserializer=einwire_dot_v1_dot_service__pb2.ContractRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_service__pb2.ContractResponse.SerializeToString,
+            ),
+            'MultiplyAdd': grpc.unary_unary_rpc_method_handler(
+                    servicer.MultiplyAdd,
+                    request_deserializer=einwire_dot_v1_dot_service__pb2.MultiplyAddRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_service__pb2.MultiplyAddResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=einwire_dot_v1_dot_service__pb2.ExplainRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_service__pb2.ExplainResponse.SerializeToString,
+            ),
+            'CheckSupport': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckSupport,
+                    request_deserializer=einwire_dot_v1_dot_capabilities__pb2.CheckSupportRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_capabilities__pb2.CheckSupportResponse.SerializeToString,
+            ),
             'GetCapabilities': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCapabilities,
-                    request_deserializer=einwire_dot_v1_dot_service__pb2.GetCapabilitiesRequest.FromString,
-                    response_serializer=einwire_dot_v1_dot_service__pb2.GetCapabilitiesResponse.SerializeToString,
+                    request_deserializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesResponse.SerializeToString,
             ),
             'Exchange': grpc.stream_stream_rpc_method_handler(
                     servicer.Exchange,
@@ -149,6 +218,114 @@ class TensorService(object):
             _registered_method=True)
 
     @staticmethod
+    def Contract(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/Contract',
+            einwire_dot_v1_dot_service__pb2.ContractRequest.SerializeToString,
+            einwire_dot_v1_dot_service__pb2.ContractResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MultiplyAdd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/MultiplyAdd',
+            einwire_dot_v1_dot_service__pb2.MultiplyAddRequest.SerializeToString,
+            einwire_dot_v1_dot_service__pb2.MultiplyAddResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/Explain',
+            einwire_dot_v1_dot_service__pb2.ExplainRequest.SerializeToString,
+            einwire_dot_v1_dot_service__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckSupport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/CheckSupport',
+            einwire_dot_v1_dot_capabilities__pb2.CheckSupportRequest.SerializeToString,
+            einwire_dot_v1_dot_capabilities__pb2.CheckSupportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetCapabilities(request,
             target,
             options=(),
@@ -163,8 +340,8 @@ class TensorService(object):
             request,
             target,
             '/einwire.v1.TensorService/GetCapabilities',
-            einwire_dot_v1_dot_service__pb2.GetCapabilitiesRequest.SerializeToString,
-            einwire_dot_v1_dot_service__pb2.GetCapabilitiesResponse.FromString,
+            einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesRequest.SerializeToString,
+            einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -24,6 +24,25 @@ class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DATA_TYPE_COMPLEX64: _ClassVar[DataType]
     DATA_TYPE_COMPLEX128: _ClassVar[DataType]
     DATA_TYPE_BFLOAT16: _ClassVar[DataType]
+    DATA_TYPE_FLOAT8_E4M3FN: _ClassVar[DataType]
+    DATA_TYPE_FLOAT8_E5M2: _ClassVar[DataType]
+    DATA_TYPE_FLOAT8_E4M3FNUZ: _ClassVar[DataType]
+    DATA_TYPE_FLOAT8_E5M2FNUZ: _ClassVar[DataType]
+    DATA_TYPE_FLOAT6_E2M3FN: _ClassVar[DataType]
+    DATA_TYPE_FLOAT6_E3M2FN: _ClassVar[DataType]
+    DATA_TYPE_FLOAT4_E2M1FN: _ClassVar[DataType]
+    DATA_TYPE_INT8X4: _ClassVar[DataType]
+
+class ComputeType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    COMPUTE_TYPE_UNSPECIFIED: _ClassVar[ComputeType]
+    COMPUTE_TYPE_FLOAT16: _ClassVar[ComputeType]
+    COMPUTE_TYPE_BFLOAT16: _ClassVar[ComputeType]
+    COMPUTE_TYPE_TF32: _ClassVar[ComputeType]
+    COMPUTE_TYPE_FLOAT32: _ClassVar[ComputeType]
+    COMPUTE_TYPE_FLOAT64: _ClassVar[ComputeType]
+    COMPUTE_TYPE_INT32: _ClassVar[ComputeType]
+    COMPUTE_TYPE_INT64: _ClassVar[ComputeType]
 DATA_TYPE_UNSPECIFIED: DataType
 DATA_TYPE_BOOL: DataType
 DATA_TYPE_INT8: DataType
@@ -40,6 +59,34 @@ DATA_TYPE_FLOAT64: DataType
 DATA_TYPE_COMPLEX64: DataType
 DATA_TYPE_COMPLEX128: DataType
 DATA_TYPE_BFLOAT16: DataType
+DATA_TYPE_FLOAT8_E4M3FN: DataType
+DATA_TYPE_FLOAT8_E5M2: DataType
+DATA_TYPE_FLOAT8_E4M3FNUZ: DataType
+DATA_TYPE_FLOAT8_E5M2FNUZ: DataType
+DATA_TYPE_FLOAT6_E2M3FN: DataType
+DATA_TYPE_FLOAT6_E3M2FN: DataType
+DATA_TYPE_FLOAT4_E2M1FN: DataType
+DATA_TYPE_INT8X4: DataType
+COMPUTE_TYPE_UNSPECIFIED: ComputeType
+COMPUTE_TYPE_FLOAT16: ComputeType
+COMPUTE_TYPE_BFLOAT16: ComputeType
+COMPUTE_TYPE_TF32: ComputeType
+COMPUTE_TYPE_FLOAT32: ComputeType
+COMPUTE_TYPE_FLOAT64: ComputeType
+COMPUTE_TYPE_INT32: ComputeType
+COMPUTE_TYPE_INT64: ComputeType
+
+class Scalar(_message.Message):
+    __slots__ = ("real", "integer", "unsigned_integer", "imaginary")
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    UNSIGNED_INTEGER_FIELD_NUMBER: _ClassVar[int]
+    IMAGINARY_FIELD_NUMBER: _ClassVar[int]
+    real: float
+    integer: int
+    unsigned_integer: int
+    imaginary: float
+    def __init__(self, real: _Optional[float] = ..., integer: _Optional[int] = ..., unsigned_integer: _Optional[int] = ..., imaginary: _Optional[float] = ...) -> None: ...
 
 class TensorDescriptor(_message.Message):
     __slots__ = ("dtype", "sizes", "strides", "modes")

@@ -11,7 +11,8 @@ from ..tensor import dtypes
 from ..tensor.descriptor import Descriptor, row_major
 from ..tensor.dtypes import Array, DType
 from ..tensor.errors import InvalidArgument
-from .frames import CHUNK_BYTES
+from . import subbyte
+from .frames import CHUNK_BYTES, Bytes
 
 
 def as_array(operand: Any, what: str) -> Array:
@@ -54,18 +55,16 @@ def memory_order(strides: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def pieces(array: Array, how: Packing) -> Iterator[memoryview]:
-    """Yield an array's bytes. What must be packed is packed a chunk at a time."""
+def pieces(array: Array, how: Packing) -> Iterable[Bytes]:
+    """Return an array's bytes. What must be packed is packed a chunk at a time."""
     if not how.byte_count:
-        return
+        return ()
     if how.axes:
         array = array.transpose(how.axes)[how.index]
     dtype = how.descriptor.dtype
     if array.flags.c_contiguous and array.dtype == dtype:
-        yield bytes_of(array)
-    else:
-        for block in _blocks(array):
-            yield bytes_of(np.ascontiguousarray(block, dtype))
+        return subbyte.pack([bytes_of(array)], dtype)
+    return subbyte.pack((bytes_of(np.ascontiguousarray(b, dtype)) for b in _blocks(array)), dtype)
 
 
 def _blocks(array: Array) -> Iterator[Array]:
@@ -83,12 +82,12 @@ def bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(dtypes.UINT8).data
 
 
-def fill(memory: memoryview, source: Iterable[memoryview]) -> None:
-    """Copy pieces into `memory`, one after another."""
-    at = 0
+def fill(memory: memoryview, source: Iterable[Bytes]) -> None:
+    """Copy pieces into `memory`, one after another. Padding past its end is dropped."""
     for piece in source:
-        memory[at : at + len(piece)] = piece
-        at += len(piece)
+        count = min(len(piece), len(memory))
+        memory[:count] = piece[:count]
+        memory = memory[count:]
 
 
 def allocate(descriptor: Descriptor) -> tuple[Array, memoryview]:

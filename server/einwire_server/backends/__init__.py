@@ -5,34 +5,55 @@ import re
 
 from einwire.tensor.errors import InvalidArgument, Unsupported, quoted
 
+from . import calibration, selfcheck
 from .base import Backend
 from .cpu import CpuBackend
 
 _log = logging.getLogger(__name__)
 
 
+def start_backend(device: str, threads: int) -> Backend:
+    """Return a backend that is ready to serve: checked if it is a GPU, and calibrated."""
+    backend = open_backend(device, threads)
+    for note in backend.notes:
+        _log.info("%s", note)
+    if backend.device.kind != "cpu":
+        selfcheck.withdraw_failures(backend)
+    backend.engine = calibration.calibrated(backend)
+    return backend
+
+
 def open_backend(device: str, threads: int) -> Backend:
-    """Return the backend for "cpu", "cuda", "cuda:N" or "auto". Only "auto" falls back."""
-    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,4}))?", device.strip().lower())
+    """Return the backend for "cpu", "cuda[:N]", "rocm[:N]" or "auto". Only "auto" falls back."""
+    match = re.fullmatch(r"auto|cpu|(cuda|rocm)(?::([0-9]{1,4}))?", device.strip().lower())
     if not match:
-        raise InvalidArgument(f"device must be auto, cpu, cuda or cuda:N, not {quoted(device)}")
-    if match[0] != "cpu":
-        try:
-            return _open_cuda(int(match[1] or 0))
-        except Unsupported as reason:
-            if match[0] != "auto":
-                raise
-            _log.info("using the CPU: %s", reason)
-    return CpuBackend(threads)
-
-
-def _open_cuda(index: int) -> Backend:
+        raise InvalidArgument(
+            f"device must be auto, cpu, cuda[:N] or rocm[:N], not {quoted(device)}"
+        )
+    if match[0] == "cpu":
+        return CpuBackend(threads)
     try:
-        from .cuda import CudaBackend
+        return _open_gpu(match[1], int(match[2] or 0))
+    except Unsupported as reason:
+        if match[0] != "auto":
+            raise
+        backend = CpuBackend(threads)
+        backend.notes.append(f"using the CPU, as {reason}")
+        return backend
 
-        return CudaBackend(index)
+
+def _open_gpu(platform: str | None, index: int) -> Backend:
+    try:
+        from . import gpu
+
+        if platform in (None, gpu.PLATFORM):
+            return gpu.GpuBackend(index)
+        reason = f"the installed CuPy is built for {gpu.PLATFORM}"
     except ModuleNotFoundError as error:
-        reason = f"{error.name} is not installed; install einwire with its 'cuda' extra"
+        extra = repr(platform) if platform else "'cuda' or 'rocm'"
+        reason = f"{error.name} is not installed; einwire's {extra} extra has it"
     except (ImportError, OSError, RuntimeError) as error:
-        reason = " ".join(str(error).split())
-    raise Unsupported(f"cuda:{index} is not available: {reason}")
+        reason = " ".join(str(error).split())[:300]
+    raise Unsupported(
+        f"{f'{platform}:{index}' if platform else 'a GPU'} is not available: {reason}"
+    )

@@ -3,12 +3,13 @@
 import abc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from einwire.tensor.dtypes import DType
 from einwire.wire.frames import Bytes
 
-from ..plan.engine import Engine
+from ..plan.engine import Engine, GemmType
 from ..plan.steps import Plan, Stage
 
 # Bytes in the device's memory: a one-dimensional uint8 array of NumPy or CuPy.
@@ -24,6 +25,15 @@ class Device:
     kind: str
     name: str
     memory_bytes: int
+    libraries: dict[str, str]
+
+
+class Refused(Exception):
+    """A library turned down a shape that its table allows. The step has to be done another way."""
+
+    def __init__(self, kind: GemmType) -> None:
+        super().__init__(f"{kind} is not available for this shape")
+        self.kind = kind
 
 
 class Backend(abc.ABC):
@@ -31,9 +41,11 @@ class Backend(abc.ABC):
 
     device: Device
     engine: Engine
+    # What is missing or was withdrawn, and why.
+    notes: list[str]
 
     @abc.abstractmethod
-    def upload(self, byte_count: int, pieces: Iterable[memoryview]) -> Buffer:
+    def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
         """Return a buffer that holds these pieces, which together have `byte_count` bytes."""
 
     @abc.abstractmethod
@@ -69,3 +81,14 @@ def run_stages(
 def whole_elements(buffer: Buffer, dtype: DType) -> Buffer:
     """View a buffer as elements, without any padding at its end."""
     return buffer[: len(buffer) - len(buffer) % dtype.itemsize].view(dtype)
+
+
+def scale(library: ModuleType, alpha: complex, *arrays: Any) -> None:
+    """Carry out a SCALE step with NumPy or CuPy, without a temporary."""
+    source, *addend, target = arrays
+    # Multiplying a complex infinity by 1 would make its other part NaN.
+    if alpha != 1 or not addend:
+        library.multiply(source, target.dtype.type(alpha), out=target)
+        source = target
+    if addend:
+        library.add(source, *addend, out=target)

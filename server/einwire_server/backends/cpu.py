@@ -23,27 +23,30 @@ from .. import machine
 from ..plan.cost import moves_runs
 from ..plan.engine import Engine, GemmType, Rates
 from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
-from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
+from . import conversions
+from .base import Backend, Buffer, Checkpoint, Device, run_stages, scale, whole_elements
 
 _LINE_BYTES = 64
 # NumPy's ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more
 # than it saves at the default of 8192.
 _UFUNC_BUFFER_ELEMENTS = 1024
+_LOOKUP_ELEMENTS = 1 << 14
 
 # A kernel, and its arrays with the loop's axes in front.
 _Call: TypeAlias = tuple[Callable[..., object], list[Array]]
 
 
 def cpu_engine(threads: int) -> Engine:
-    """Return the CPU's table. The rates were fitted on one core of an AMD Zen 3, with AVX2."""
+    """Return the CPU's table. Its rates were fitted on an AMD Zen 3; calibration scales them."""
     single, double = 90e9, 45e9
     return Engine(
         name="cpu",
+        dtypes=frozenset(dtypes.SCALARS),
         gemm_types=(
-            GemmType(dtypes.FLOAT32, dtypes.FLOAT32, single),
-            GemmType(dtypes.FLOAT64, dtypes.FLOAT64, double),
-            GemmType(dtypes.COMPLEX64, dtypes.COMPLEX64, single),
-            GemmType(dtypes.COMPLEX128, dtypes.COMPLEX128, double),
+            GemmType("cpu", dtypes.FLOAT32, dtypes.FLOAT32, "float32", single),
+            GemmType("cpu", dtypes.FLOAT64, dtypes.FLOAT64, "float64", double),
+            GemmType("cpu", dtypes.COMPLEX64, dtypes.COMPLEX64, "float32", single),
+            GemmType("cpu", dtypes.COMPLEX128, dtypes.COMPLEX128, "float64", double),
         ),
         rates=Rates(
             call_s=2.5e-6,
@@ -59,6 +62,9 @@ def cpu_engine(threads: int) -> Engine:
             strided_s=0.45e-9,
             thrash_s=0.65e-9,
             float16_s=2e-9,
+            bfloat16_s=0.7e-9,
+            narrow_s=6e-9,
+            widen_s=1.3e-9,
             run_s=2e-9,
             matrix_s=65e-9,
             pack_s=0.085e-9,
@@ -72,6 +78,8 @@ def cpu_engine(threads: int) -> Engine:
         trivial_work=256,
         # numpy.matmul releases the GIL only for a larger result.
         serial_gemm_elements=500,
+        allocation_slack_bytes=_LINE_BYTES,
+        loop_buffer_bytes=_LOOKUP_ELEMENTS * (8 + 16) + (16 << 10),
     )
 
 
@@ -79,13 +87,18 @@ class CpuBackend(Backend):
     """Runs plans in host memory."""
 
     def __init__(self, threads: int) -> None:
-        self.device = Device("cpu", machine.processor_name(), machine.total_bytes())
+        libraries = {"numpy": np.__version__}
+        for found in threadpoolctl.threadpool_info():
+            if found["user_api"] == "blas":
+                libraries[found["internal_api"]] = str(found["version"])
+        self.device = Device("cpu", machine.processor_name(), machine.total_bytes(), libraries)
+        self.notes = []
         self.engine = cpu_engine(threads)
         # The caller's thread computes too.
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
         threadpoolctl.threadpool_limits(1, user_api="blas")
 
-    def upload(self, byte_count: int, pieces: Iterable[memoryview]) -> Buffer:
+    def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
         buffer = _allocate(byte_count)
         fill(buffer.data, pieces)
         return buffer
@@ -153,9 +166,7 @@ class _StageRun:
         if moves_runs(step):
             run = np.dtype((np.void, step.target.sizes[-1] * step.target.dtype.itemsize))
             arrays = [array.view(run)[..., 0] for array in arrays]
-        if step.op is Op.FILL:
-            return (lambda target: target.fill(step.value)), arrays
-        return _KERNELS[step.op], arrays
+        return _kernel(step), arrays
 
 
 def _allocate(byte_count: int) -> Array:
@@ -185,9 +196,34 @@ def _reduce(*arrays: Array) -> None:
     np.einsum(*labelled, axes[: target.ndim], out=target)
 
 
+def _look_up(table: Array, codes: Array, target: Array) -> None:
+    """Widen narrow floats by table, several times faster than ml_dtypes, a bufferful at a time."""
+    with np.nditer(
+        [codes.view(dtypes.UINT8), target],
+        ["external_loop", "buffered"],
+        [["readonly", "contig"], ["writeonly", "contig"]],
+        [np.intp, table.dtype],
+        buffersize=_LOOKUP_ELEMENTS,
+    ) as blocks:
+        for indices, values in blocks:
+            table.take(indices, out=values, mode="wrap")
+
+
 _KERNELS: dict[Op, Callable[..., object]] = {
     Op.COPY: _copy,
     Op.MULTIPLY: np.multiply,
+    Op.CONJUGATE: np.conjugate,
     Op.REDUCE: _reduce,
     Op.GEMM: np.matmul,
 }
+
+
+def _kernel(step: Step) -> Callable[..., object]:
+    if step.op is Op.FILL:
+        return lambda target: target.fill(step.alpha)
+    if step.op is Op.SCALE:
+        return functools.partial(scale, np, step.alpha)
+    source, target = step.sources[0].dtype, step.target.dtype
+    if source != target and dtypes.is_narrow(source):
+        return functools.partial(_look_up, conversions.widening(source, target))
+    return _KERNELS[step.op]

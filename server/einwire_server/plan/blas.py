@@ -91,3 +91,18 @@ def batched_gemm(step: Step) -> BatchedGemm:
         outer_sizes=tuple(batch[axis] for axis in outer),
         outer_strides=tuple(tuple(view.strides[axis] for axis in outer) for view in views),
     )
+
+
+def is_runnable(step: Step) -> bool:
+    """Say whether the library can take a GEMM step's matrices as they lie."""
+    views = (*step.sources, step.target)
+    if not all(map(matrix_of, views)):
+        return False
+    if step.kind is None or step.kind.alignment == 1:
+        return True
+    call = batched_gemm(step)
+    numbers = [call.m, call.k, call.a.leading, call.b.leading, call.c.leading]
+    for view in views:
+        numbers += (view.offset, *view.jumps, *view.strides[:-2])
+    aligned = all(number % step.kind.alignment == 0 for number in numbers)
+    return aligned and call.a.transposed and not call.b.transposed

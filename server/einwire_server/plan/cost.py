@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from .engine import Engine, Rates
+from .engine import Engine, GemmType, Rates
 from .steps import SCRATCH, Loop, Op, Step, View
 
 # BLAS computes blocks of about this side, whole even at a matrix's edge.
@@ -15,6 +15,8 @@ _GEMM_BLOCK = 4
 _STRAGGLING = 0.1
 # The allocator reuses smaller buffers, and gets larger ones from the system.
 _FRESH_BYTES = 32 << 20
+# A library that takes whole contractions takes as long to start as this many plain steps.
+_CONTRACT_CALLS = 2
 # The shape of typical first- and second-level caches.
 _LINE_BYTES = 64
 _WAYS = 8
@@ -28,7 +30,7 @@ def stage_time(
     total = serial = 0.0
     for loop in loops:
         for step in loop.steps:
-            seconds = loop.tiles * _step_seconds(step, buffer_bytes, engine)
+            seconds = loop.tiles * step_seconds(step, buffer_bytes, engine)
             total += seconds
             if step.op is Op.GEMM and math.prod(step.target.sizes) <= engine.serial_gemm_elements:
                 serial += seconds
@@ -39,20 +41,16 @@ def stage_time(
     return (shared, threads) if shared < total else (total, 1)
 
 
-def gemm_seconds(m: int, n: int, k: int, inputs: DType, output: DType, engine: Engine) -> float:
+def gemm_seconds(m: int, n: int, k: int, kind: GemmType, rates: Rates) -> float:
     """Return the time of one matrix product whose operands are in cache."""
-    rates = engine.rates
     if m == 1 or n == 1:
-        return rates.matrix_s + m * n * k * inputs.itemsize * rates.gemv_s
-    speed = next(
-        t.flops_per_s for t in engine.gemm_types if (t.inputs, t.output) == (inputs, output)
-    )
+        return rates.matrix_s + m * n * k * kind.inputs.itemsize * rates.gemv_s
     padded = math.prod(-(-size // _GEMM_BLOCK) * _GEMM_BLOCK for size in (m, n))
     return (
         rates.matrix_s
-        + flops(padded * k, inputs) / speed
-        + (m + n) * k * inputs.itemsize * rates.pack_s
-        + m * n * output.itemsize * rates.store_s
+        + flops(padded * k, kind.inputs) / kind.flops_per_s
+        + (m + n) * k * kind.inputs.itemsize * rates.pack_s
+        + m * n * kind.output.itemsize * rates.store_s
     )
 
 
@@ -61,7 +59,8 @@ def flops(multiply_adds: int, dtype: DType) -> int:
     return multiply_adds * (8 if dtype.kind == "c" else 2)
 
 
-def _step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) -> float:
+def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) -> float:
+    """Return the time of one tile of a step, on one thread."""
     rates = engine.rates
     views = (*step.sources, step.target)
     if 0 in step.target.sizes:
@@ -74,13 +73,16 @@ def _step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) -
     target = step.target
     if target.buffer != SCRATCH and buffer_bytes[target.buffer] >= _FRESH_BYTES:
         seconds += math.prod(target.sizes) * target.dtype.itemsize * rates.fresh_s
-    if step.op is not Op.GEMM:
+    if step.kind and step.op is Op.CONTRACT:
+        work = flops(math.prod(step.sources[0].sizes), step.kind.inputs)
+        return seconds + _CONTRACT_CALLS * rates.call_s + work / step.kind.flops_per_s
+    if step.kind is None:
         start = rates.reduce_call_s if step.op is Op.REDUCE else rates.call_s
         return seconds + start + _loop_seconds(step, rates)
     *batch, m, n = step.target.sizes
     a, matrices = step.sources[0], math.prod(batch)
     calls = 1 if engine.nested_batches else matrices // max(batch, default=1)
-    each = gemm_seconds(m, n, a.sizes[-1], a.dtype, step.target.dtype, engine)
+    each = gemm_seconds(m, n, a.sizes[-1], step.kind, rates)
     if m == 1 or n == 1:
         # BLAS gathers a strided vector before it uses it.
         for view in views:
@@ -139,10 +141,21 @@ def _loop_seconds(step: Step, rates: Rates) -> float:
         each_s += rates.strided_s
         for view, its in zip(views, strides, strict=True):
             each_s += _cache_levels_missed(sizes, its, inner, view.dtype.itemsize) * rates.thrash_s
-    types = {view.dtype for view in views}
-    if len(types) > 1 and dtypes.FLOAT16 in types:
-        each_s += rates.float16_s
+    if step.op is Op.COPY and views[0].dtype != step.target.dtype:
+        each_s += conversion_seconds(views[0].dtype, step.target.dtype, rates)
     return starts + count * each_s
+
+
+def conversion_seconds(source: DType, target: DType, rates: Rates) -> float:
+    """Return what converting an element costs beyond copying it."""
+    types = (source, target)
+    if dtypes.is_narrow(source):
+        return rates.widen_s
+    if dtypes.is_narrow(target):
+        return rates.narrow_s
+    if dtypes.FLOAT16 in types:
+        return rates.float16_s
+    return rates.bfloat16_s if dtypes.BFLOAT16 in types else 0.0
 
 
 def _cache_levels_missed(

@@ -1,18 +1,29 @@
 """The table in which a backend states what it can do, and how fast."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from einwire.tensor.dtypes import DType
 
 
 @dataclass(frozen=True, slots=True)
 class GemmType:
-    """A matrix product that the engine has."""
+    """A product that a library has."""
 
+    library: str
     inputs: DType
     output: DType
+    compute: str
     # On one thread, counting 2 for each real multiply-add.
-    flops_per_s: float
+    flops_per_s: float = field(compare=False)
+    # Whether it takes alpha and beta.
+    scales: bool = False
+    # Whether it takes a whole pairwise contraction, with any modes, and not only matrices.
+    contracts: bool = False
+    # Above 1, k must be innermost in both operands, and m, k and all strides multiples of this.
+    alignment: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.library} {self.inputs} to {self.output} in {self.compute}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +46,13 @@ class Rates:
     arithmetic_row_s: float
     vector_s: float
     strided_s: float
-    # Per element, on top: each level of cache that a stride defeats, and converting float16.
+    # Per element, on top: each level of cache that a stride defeats, and converting float16 or
+    # bfloat16, and to and from a float under 16 bits.
     thrash_s: float
     float16_s: float
+    bfloat16_s: float
+    narrow_s: float
+    widen_s: float
     # Per run, in a copy that moves contiguous runs whole.
     run_s: float
     # GEMM: per matrix of a batch, and per byte of its inputs and of its output.
@@ -52,7 +67,9 @@ class Rates:
 class Engine:
     """What the planner may assume of a backend."""
 
+    # What runs the steps other than products, and the types that those can read and write.
     name: str
+    dtypes: frozenset[DType]
     gemm_types: tuple[GemmType, ...]
     rates: Rates
     threads: int
@@ -67,3 +84,6 @@ class Engine:
     trivial_work: int
     # A GEMM that writes this many elements or fewer keeps other threads from starting theirs.
     serial_gemm_elements: int = 0
+    # What the allocator may add to each buffer, and what a loop may allocate for itself.
+    allocation_slack_bytes: int = 0
+    loop_buffer_bytes: int = 0

@@ -15,6 +15,8 @@ def largest(dtype: DType) -> int:
     """Return the largest absolute value of an integer type, and 0 for a type that rounds."""
     if not dtypes.is_exact(dtype):
         return 0
+    if dtype == dtypes.INT8X4:
+        dtype = dtypes.INT8
     return 1 if dtype == dtypes.BOOL else max(np.iinfo(dtype).max, -np.iinfo(dtype).min)
 
 
@@ -31,7 +33,7 @@ def wrap_through(computed: DType, target: Tensor) -> DType | None:
 
     Converting a float that is out of an integer's range is undefined, and does not wrap.
     """
-    if computed.kind != "f" or target.dtype.kind not in "iu" or not target.magnitude:
+    if computed not in _EXACT_UP_TO or target.dtype.kind not in "iu" or not target.magnitude:
         return None
     wide = dtypes.INT32 if computed == dtypes.FLOAT32 else dtypes.INT64
     fits = target.magnitude < np.iinfo(target.dtype).max

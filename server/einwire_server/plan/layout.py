@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from einwire.tensor.dtypes import DType
 
 Modes: TypeAlias = tuple[int, ...]
@@ -24,6 +26,20 @@ class Tensor(NamedTuple):
     def order(self) -> Modes:
         """The modes, outermost first."""
         return tuple(sorted(self.strides, key=self.strides.__getitem__, reverse=True))
+
+    def real_part(self) -> "Tensor":
+        """Return the real parts of a complex tensor, where they lie."""
+        strides = {mode: 2 * stride for mode, stride in self.strides.items()}
+        return Tensor(self.buffer, np.finfo(self.dtype).dtype, strides, 0, 2 * self.offset)
+
+    def overlaps_itself(self, sizes: Sizes) -> bool:
+        """Say whether two of its elements may be the same memory."""
+        reach = 1
+        for mode in reversed(self.order):
+            if self.strides[mode] < reach:
+                return True
+            reach = self.strides[mode] * sizes[mode]
+        return False
 
     def byte_count(self, sizes: Sizes) -> int:
         """Return the bytes that its elements take."""

@@ -1,5 +1,6 @@
 """The order in which operands are paired. The searching is done by opt_einsum and cotengra."""
 
+import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -65,6 +66,28 @@ def choose_pairs(terms: Sequence[Modes], output: Modes, sizes: Sizes, how: Searc
             pairs.append((known[left], known[right]))
         live.append((known[-1], kept))
     return pairs
+
+
+def with_scalars(pairs: Pairs, count: int, scalar_count: int) -> Pairs:
+    """Extend an order over scalars that are numbered after its operands. They multiply last."""
+    extended = [
+        (left + scalar_count * (left >= count), right + scalar_count * (right >= count))
+        for left, right in pairs
+    ]
+    for scalar in range(count, count + scalar_count):
+        extended.append((count + scalar_count + len(extended) - 1 if extended else 0, scalar))
+    return extended
+
+
+def as_path(pairs: Pairs, count: int) -> Path:
+    """Write an order as NumPy does."""
+    live, path = list(range(count)), []
+    for number, pair in enumerate(pairs, count):
+        first, second = sorted(bisect.bisect_left(live, tensor) for tensor in pair)
+        path.append((first, second))
+        del live[second], live[first]
+        live.append(number)
+    return tuple(path)
 
 
 def _search(terms: Sequence[Modes], output: Modes, sizes: Sizes, search: Search) -> Pairs:

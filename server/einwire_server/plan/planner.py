@@ -1,28 +1,28 @@
-"""Planning a whole einsum: its operands, their pairs, and the lifetimes of its buffers."""
+"""Planning a whole contraction: its operands, their pairs, and what is done to their product."""
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import row_major, strides_of
+from einwire.tensor.descriptor import reach, row_major, strides_of
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
-from einwire.tensor.path import Path, Search
+from einwire.tensor.path import Path
 from einwire.tensor.units import format_bytes
 
-from . import cost, exact, ordering, products
+from . import cost, exact, ordering, schedule, support
 from .engine import Engine
 from .layout import Modes, Tensor, dense, volume
 from .lowering import Lowering
-from .ordering import Pairing
-from .problem import Problem
+from .problem import Problem, Update
+from .products import Chooser
 from .recipes import Goal
-from .steps import SCRATCH, Plan, Stage, View
+from .schedule import Route, follow
+from .steps import Op, Plan, View
 
 _LONGEST_RUN_DAYS = 7
 # Past these an operation's tiles cannot be indexed. No machine could finish or hold it anyway.
@@ -36,113 +36,132 @@ _EFFORT = 400
 _ROW_MAJOR_BONUS = 1.05
 
 
-class _Route(NamedTuple):
-    """One way to obtain a tensor, from the operands on."""
-
-    tensor: Tensor
-    seconds: float = 0.0
-    stages: tuple[Stage, ...] = ()
-    inputs: tuple["_Route", ...] = ()
-
-
 def plan(problem: Problem, engine: Engine) -> Plan:
     """Return the steps that compute `problem` fastest on `engine`, by the cost model."""
+    support.check_types((d.dtype for d in problem.operands), problem.precision, engine)
     return _Planner(problem, engine).plan()
 
 
 class _Planner:
     def __init__(self, problem: Problem, engine: Engine) -> None:
-        self._problem = problem
+        self._problem, self._engine = problem, engine
+        self._dtype, _, self._accumulator, _ = problem.precision
+        self._update = problem.update or Update()
+        self._factor_count = 2 if problem.update else len(problem.operands)
         self._sizes = sizes = dict(enumerate(problem.equation.sizes))
+        self._lane = len(sizes)
+        if problem.operands[0].dtype == dtypes.INT8X4:
+            sizes[self._lane] = 4
         self._output = tuple(mode for mode in problem.equation.output if sizes[mode] != 1)
-        self._accumulator = dtypes.accumulator(problem.dtype)
-        self._lowering = Lowering(engine, sizes, (d.min_bytes for d in problem.operands))
+        operand_bytes = (reach(d.sizes, strides_of(d)) * d.dtype.itemsize for d in problem.operands)
+        self._lowering = Lowering(engine, sizes, operand_bytes)
         self._effort = min(max(_EFFORT // len(problem.operands), 2), 24)
+        self._chooser = Chooser(self._lowering, problem.precision, self._effort)
         self._multiply_adds = 0
+        self._path: Path = (tuple(range(self._factor_count)),)
 
     def plan(self) -> Plan:
         problem = self._problem
-        self._check_size(self._output, problem.dtype, "the result")
-        if 0 in problem.equation.sizes:
-            route = self._follow(self._lowering.fill(self._output, problem.dtype, 0))
-        else:
-            route = self._contract([self._operand(i) for i in range(len(problem.operands))])
+        self._check_size(self._output, self._dtype, "the result")
+        route = self._finish(self._route())
         if route.seconds > _LONGEST_RUN_DAYS * 86400:
             raise self._too_long()
-        stages, work_bytes = _with_lifetimes(
-            _in_order(route),
+        stages, work_bytes = schedule.with_lifetimes(
+            schedule.in_order(route),
             self._lowering.buffer_bytes,
             len(problem.operands),
             route.tensor.buffer,
+            self._engine,
         )
         shape = problem.equation.shape
         strides = tuple(route.tensor.strides.get(mode, 1) for mode in problem.equation.output)
         if 0 in shape or route.tensor.order == self._output:
             strides = row_major(shape)
+        products = [
+            (s.seconds, step.kind) for s in stages for step in s.loops[0].steps if step.kind
+        ]
         elements = sum(math.prod(operand.sizes) for operand in problem.operands)
         return Plan(
             stages=stages,
-            result=View(route.tensor.buffer, problem.dtype, 0, shape, strides),
+            result=View(route.tensor.buffer, self._dtype, 0, shape, strides),
             work_bytes=work_bytes,
             seconds=route.seconds,
-            flops=cost.flops(self._multiply_adds, problem.dtype),
-            wants_magnitudes=problem.dtype.kind in "iu"
+            flops=cost.flops(self._multiply_adds, self._accumulator),
+            path=self._path,
+            engine=max(products, key=lambda p: p[0])[1].library if products else self._engine.name,
+            compute=support.compute_of((kind for _, kind in products), problem.precision),
+            wants_magnitudes=self._accumulator.kind in "iu"
             and self._multiply_adds > max(4 * elements, 1 << 16),
         )
 
-    @staticmethod
-    def _follow(outcome: tuple[Tensor, tuple[Stage, ...]], *inputs: _Route) -> _Route:
-        tensor, stages = outcome
-        seconds = sum(stage.seconds for stage in stages) + sum(route.seconds for route in inputs)
-        return _Route(tensor, seconds, stages, inputs)
+    def _route(self) -> Route:
+        alpha, beta = self._update.alpha, self._update.beta
+        if 0 in self._problem.equation.shape or (0 in self._sizes.values() and not beta):
+            return follow(self._lowering.fill(self._output, self._dtype, 0))
+        c = self._operand(2, self._dtype) if beta else None
+        if 0 in self._sizes.values():
+            return self._scaled(follow(self._lowering.fill((), self._accumulator, 0)), 1, c)
+        inputs, output = self._all_but_last([self._factor(i) for i in range(self._factor_count)])
+        if (alpha, beta) == (1, 0):
+            return self._last(inputs, output, self._dtype)
+        apart = self._scaled(self._last(inputs, output, self._accumulator), alpha, c)
+        return min([*self._fused(inputs, output, c), apart], key=lambda r: self._finish(r).seconds)
 
-    def _operand(self, index: int) -> _Route:
-        """Take an operand's diagonals, drop its broadcast axes, and cast it if need be."""
+    def _operand(self, index: int, dtype: DType) -> Route:
+        """Take an operand's diagonals, drop its broadcast axes, and cast it to `dtype` if need be."""
         problem = self._problem
-        descriptor, dtype = problem.operands[index], problem.dtype
-        strides: Counter[int] = Counter()
+        descriptor = problem.operands[index]
+        packed = descriptor.dtype == dtypes.INT8X4
+        strides = Counter({self._lane: 1} if packed else {})
         for mode, size, stride in zip(
             problem.equation.inputs[index], descriptor.sizes, strides_of(descriptor), strict=True
         ):
             if size > 1 and stride:
-                strides[mode] += stride
+                strides[mode] += stride * (4 if packed else 1)
         measured = problem.magnitudes[index] if problem.magnitudes else None
         magnitude = exact.largest(descriptor.dtype) if measured is None else measured
-        tensor = Tensor(index, descriptor.dtype, dict(strides), magnitude)
-        if tensor.dtype.kind == "c" and dtype.kind not in "cb":
-            real_parts = {mode: 2 * stride for mode, stride in strides.items()}
-            tensor = Tensor(index, np.finfo(tensor.dtype).dtype, real_parts)
+        tensor = Tensor(index, support.lanes_of(descriptor.dtype), dict(strides), magnitude)
 
-        # Steps convert their sources to the type that they work in. That stands in for the cast to
-        # the result's type, unless it would skip a rounding or a wrap.
+        # Steps convert their sources to the type that they work in. That stands in for the cast,
+        # unless it would skip a rounding or a wrap.
         works_in_dtype = dtype == self._accumulator and not dtypes.is_exact(dtype)
-        if works_in_dtype or np.can_cast(tensor.dtype, dtype) or self._is_mere_copy():
-            return _Route(tensor)
+        mere_copy = len(problem.operands) == 1 and all(
+            size == 1 or mode in self._output for mode, size in self._sizes.items()
+        )
+        if works_in_dtype or mere_copy or dtypes.can_cast(tensor.dtype, dtype):
+            return Route(tensor)
         self._check_size(tensor.order, dtype, f"operand {index}, as {dtype},")
         cast, stages = self._lowering.copy(tensor, tensor.order, dtype)
-        return self._follow((cast._replace(magnitude=exact.largest(dtype)), stages), _Route(tensor))
+        return follow((cast._replace(magnitude=exact.largest(dtype)), stages), Route(tensor))
 
-    def _is_mere_copy(self) -> bool:
-        summed = any(size > 1 and m not in self._output for m, size in self._sizes.items())
-        return len(self._problem.operands) == 1 and not summed
+    def _factor(self, index: int) -> Route:
+        route = self._operand(index, self._problem.precision.operands)
+        tensor = route.tensor
+        if self._problem.update and self._update.conjugate[index] and tensor.dtype.kind == "c":
+            goal = Goal(tensor.order, self._accumulator, fixed=True)
+            return follow(self._chooser.elementwise(Op.CONJUGATE, [tensor], goal)[0], route)
+        return route
 
-    def _contract(self, leaves: list[_Route]) -> _Route:
+    def _all_but_last(self, leaves: list[Route]) -> tuple[list[list[Route]], Modes]:
+        """Return routes to the one or two inputs of the last product, and the modes it keeps."""
         uses = Counter(mode for leaf in leaves for mode in leaf.tensor.strides)
         # A sum along a mode that every operand broadcasts is a factor.
         for mode, size in self._sizes.items():
             if size > 1 and mode not in uses and mode not in self._output:
-                factor = np.array(size).astype(self._accumulator).item()
-                leaves.append(self._follow(self._lowering.fill((), self._accumulator, factor)))
+                leaves.append(follow(self._lowering.fill((), self._accumulator, self._held(size))))
         output = tuple(mode for mode in self._output if mode in uses)
         uses.update(output)
         if len(leaves) == 1:
-            summing = len(leaves[0].tensor.strides) > len(output)
-            return self._finish(self._last([leaves], output) if summing else leaves[0])
+            return [leaves], output
 
         terms = [tuple(m for m in leaf.tensor.strides if uses[m] > 1) for leaf in leaves]
-        pairs = ordering.choose_pairs(terms, output, self._sizes, self._optimize(len(leaves)))
+        given = self._factor_count
+        pairs = ordering.choose_pairs(terms[:given], output, self._sizes, self._problem.optimize)
+        self._path = ordering.as_path(pairs, given) or self._path
+        pairs = ordering.with_scalars(pairs, given, len(leaves) - given)
         pairings = list(ordering.pairings(terms, output, self._sizes, pairs))
-        self._check_pairings(pairings)
+        for pairing in pairings:
+            self._check_size(tuple(pairing.kept), self._accumulator, "an intermediate")
         routes = [
             [leaf] if len(term) == len(leaf.tensor.strides) else self._inner([[leaf]], term)
             for leaf, term in zip(leaves, terms, strict=True)
@@ -150,40 +169,29 @@ class _Planner:
         for pairing in pairings[:-1]:
             inputs = [routes[pairing.left], routes[pairing.right]]
             routes.append(self._inner(inputs, tuple(pairing.kept)))
-        last = pairings[-1]
-        return self._finish(self._last([routes[last.left], routes[last.right]], output))
+        return [routes[pairings[-1].left], routes[pairings[-1].right]], output
 
-    def _optimize(self, leaf_count: int) -> Search | Path:
-        """Return the search or path, the latter extended over any factors added to the operands."""
-        how, given = self._problem.optimize, len(self._problem.operands)
-        if isinstance(how, Search) or leaf_count == given:
-            return how
-        factors = leaf_count - given
-        # The factors stand after the operands and before the products, until a last step.
-        steps, operands_left = [], given
-        for step in how:
-            steps.append(tuple(at if at < operands_left else at + factors for at in step))
-            operands_left -= sum(at < operands_left for at in step)
-        return (*steps, tuple(range(factors + 1)))
-
-    def _inner(self, inputs: Sequence[list[_Route]], kept: Modes) -> list[_Route]:
+    def _inner(self, inputs: Sequence[list[Route]], kept: Modes) -> list[Route]:
         """Return the best few routes to an intermediate, each with another layout."""
         routes = self._product(inputs, [Goal(kept, self._accumulator, fixed=False)])
-        best: dict[Modes, _Route] = {}
+        best: dict[Modes, Route] = {}
         for route in sorted(routes, key=lambda route: route.seconds):
             best.setdefault(route.tensor.order, route)
         return list(best.values())[: _LAYOUTS_KEPT if self._effort > 8 else 1]
 
-    def _last(self, inputs: Sequence[list[_Route]], output: Modes) -> _Route:
-        goals = [Goal(output, self._problem.dtype, fixed=True)]
-        if self._problem.any_layout and len(output) > 1:
-            goals.append(goals[0]._replace(fixed=False))
+    def _last(self, inputs: Sequence[list[Route]], output: Modes, dtype: DType) -> Route:
+        if len(inputs) == 1 and len(inputs[0][0].tensor.strides) == len(output):
+            return inputs[0][0]
         return min(
-            self._product(inputs, goals),
+            self._product(inputs, self._goals(output, dtype)),
             key=lambda r: r.seconds / (_ROW_MAJOR_BONUS if r.tensor.order == output else 1),
         )
 
-    def _product(self, inputs: Sequence[list[_Route]], goals: Sequence[Goal]) -> list[_Route]:
+    def _goals(self, output: Modes, dtype: DType) -> list[Goal]:
+        free = self._problem.any_layout and len(output) > 1
+        return [Goal(output, dtype, fixed) for fixed in ((True, False) if free else (True,))]
+
+    def _product(self, inputs: Sequence[list[Route]], goals: Sequence[Goal]) -> list[Route]:
         modes = {mode for routes in inputs for mode in routes[0].tensor.strides}
         multiply_adds = volume(modes, self._sizes)
         self._multiply_adds += multiply_adds
@@ -193,27 +201,61 @@ class _Planner:
             itertools.product(*inputs), key=lambda routes: sum(r.seconds for r in routes)
         )
         return [
-            self._follow(outcome, *routes)
+            follow(outcome, *routes)
             for routes in combinations[: _LAYOUTS_KEPT + 1]
             for goal in goals
-            for outcome in products.ways(
-                self._lowering, [r.tensor for r in routes], goal, self._accumulator, self._effort
+            for outcome in self._chooser.product([route.tensor for route in routes], goal)
+        ]
+
+    def _scaled(self, product: Route, alpha: complex, c: Route | None) -> Route:
+        """Compute alpha·product + beta·C with element-wise steps."""
+
+        def scale(factor: complex, routes: Sequence[Route], goal: Goal) -> Route:
+            tensors = [route.tensor for route in routes]
+            outcomes = self._chooser.elementwise(Op.SCALE, tensors, goal, self._held(factor))
+            return follow(outcomes[0], *routes)
+
+        if c and self._update.beta != 1:
+            c = scale(self._update.beta, [c], Goal(c.tensor.order, self._accumulator, fixed=True))
+        terms = [product, c] if c else [product]
+        modes = tuple(m for m in self._output if any(m in term.tensor.strides for term in terms))
+        routes = [scale(alpha, terms, goal) for goal in self._goals(modes, self._dtype)]
+        return min(routes, key=lambda route: route.seconds)
+
+    def _fused(self, inputs: Sequence[list[Route]], output: Modes, c: Route | None) -> list[Route]:
+        """Return the routes that give alpha and beta to the library that does the last product."""
+        # BLAS does not read A and B when alpha is 0, which would hide a NaN in them.
+        if not self._update.alpha or (c and not c.tensor.strides.keys() <= {*output}):
+            return []
+        factors = [routes[0] for routes in inputs]
+        return [
+            follow(outcome, *factors, *([c] if c else []))
+            for dtype in dict.fromkeys([self._dtype, self._accumulator])
+            for goal in self._goals(output, dtype)
+            for outcome in self._chooser.scaled_product(
+                [factor.tensor for factor in factors],
+                goal,
+                self._update.alpha,
+                self._update.beta,
+                c.tensor if c else None,
             )
         ]
 
-    def _finish(self, route: _Route) -> _Route:
-        """Copy the tensor, unless it is already the result: dense, whole and of the right type."""
-        tensor, problem = route.tensor, self._problem
-        order = self._output
-        if problem.any_layout:
-            order = (*(mode for mode in order if mode not in tensor.strides), *tensor.order)
-        if tensor.dtype == problem.dtype and tensor.strides == dense(order, self._sizes):
-            return route
-        return self._follow(self._lowering.copy(tensor, order, problem.dtype), route)
+    def _held(self, value: complex) -> complex:
+        """Return a number as the accumulator holds it. Integers wrap."""
+        if dtypes.is_exact(self._accumulator):
+            value = np.uint64(int(value.real) % (1 << 64))  # type: ignore[assignment]
+        held: complex = np.array(value).astype(self._accumulator).item()
+        return held
 
-    def _check_pairings(self, pairings: Sequence[Pairing]) -> None:
-        for pairing in pairings:
-            self._check_size(tuple(pairing.kept), self._accumulator, "an intermediate")
+    def _finish(self, route: Route) -> Route:
+        """Copy the tensor, unless it is already the result: dense, whole and of the right type."""
+        tensor, order = route.tensor, self._output
+        if self._problem.any_layout and 0 not in self._sizes.values():
+            order = (*(mode for mode in order if mode not in tensor.strides), *tensor.order)
+        if tensor.dtype == self._dtype and tensor.strides == dense(order, self._sizes):
+            return route
+        return follow(self._lowering.copy(tensor, order, self._dtype), route)
 
     def _check_size(self, modes: Modes, dtype: DType, what: str) -> None:
         byte_count = volume(modes, self._sizes) * dtype.itemsize
@@ -225,44 +267,3 @@ class _Planner:
             f"this contraction takes about 2^{self._multiply_adds.bit_length() - 1} multiply-adds, "
             f"past the limit of an estimated {_LONGEST_RUN_DAYS} days"
         )
-
-
-def _in_order(route: _Route) -> list[Stage]:
-    """List a route's stages, each after those that it needs. A chain may be thousands deep."""
-    backwards: list[Stage] = []
-    pending = [route]
-    while pending:
-        current = pending.pop()
-        backwards += reversed(current.stages)
-        pending += current.inputs
-    return backwards[::-1]
-
-
-def _with_lifetimes(
-    stages: Sequence[Stage], buffer_bytes: Mapping[int, int], operand_count: int, result: int
-) -> tuple[tuple[Stage, ...], int]:
-    """Allocate each buffer at its first use and release it after its last; return the peak too."""
-    used = [
-        {
-            view.buffer
-            for loop in stage.loops
-            for step in loop.steps
-            for view in (*step.sources, step.target)
-            if view.buffer != SCRATCH and view.buffer >= operand_count
-        }
-        for stage in stages
-    ]
-    last_use = {buffer: at for at, buffers in enumerate(used) for buffer in buffers}
-    last_use[result] = len(stages)
-    live: set[int] = set()
-    held = peak = 0
-    finished = []
-    for at, (stage, buffers) in enumerate(zip(stages, used, strict=True)):
-        allocate = tuple((buffer, buffer_bytes[buffer]) for buffer in sorted(buffers - live))
-        release = tuple(buffer for buffer in sorted(buffers) if last_use[buffer] == at)
-        live |= buffers
-        held += sum(size for _, size in allocate)
-        peak = max(peak, held + stage.threads * stage.scratch_bytes)
-        held -= sum(buffer_bytes[buffer] for buffer in release)
-        finished.append(stage._replace(allocate=allocate, release=release))
-    return tuple(finished), peak

@@ -3,19 +3,34 @@
 from dataclasses import dataclass
 
 from einwire.tensor.descriptor import Descriptor
-from einwire.tensor.dtypes import DType
 from einwire.tensor.path import Path, Search
+from einwire.tensor.precision import Precision
 from einwire.tensor.subscripts import Equation
 
 
 @dataclass(frozen=True, slots=True)
+class Update:
+    """What turns the product of two operands into alpha·A·B + beta·C. C is the third operand."""
+
+    alpha: complex = 1
+    beta: complex = 0
+    conjugate: tuple[bool, bool] = (False, False)
+
+
+@dataclass(frozen=True, slots=True)
 class Problem:
-    """A checked einsum, without its data."""
+    """A checked contraction, without its data."""
 
     equation: Equation
     operands: tuple[Descriptor, ...]
-    dtype: DType
+    precision: Precision
     any_layout: bool = False
     optimize: Search | Path = Search.AUTO
+    update: Update | None = None
     # For each integer operand, a bound on its absolute values, where that has been measured.
     magnitudes: tuple[int | None, ...] | None = None
+
+    @property
+    def result(self) -> Descriptor:
+        """The result, if it is row-major."""
+        return Descriptor(self.precision.result, self.equation.shape)

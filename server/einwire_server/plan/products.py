@@ -1,81 +1,103 @@
-"""Choosing how to compute one sum or one pairwise product."""
+"""Choosing how to compute one sum, one pairwise product or one element-wise operation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from einwire.tensor import dtypes
-from einwire.tensor.dtypes import DType
+from einwire.tensor.precision import Precision
 
-from . import exact, recipes
-from .engine import GemmType
+from . import exact, recipes, support
 from .layout import Modes, Tensor, dense, volume
 from .lowering import Lowering, Outcome
 from .recipes import Goal, Recipe
-from .steps import SCRATCH
+from .steps import SCRATCH, Op
 
 # Recipes are worked out in order of their first estimate, which is hopeful, so those that it puts
 # this far behind the best are not.
 _HOPELESS = 1.25
 
 
-def ways(
-    lowering: Lowering,
-    sources: Sequence[Tensor],
-    goal: Goal,
-    accumulator: DType,
-    effort: int,
-) -> list[Outcome]:
-    """Return the cheapest way to each layout of the result, best first, trying `effort` recipes."""
-    sizes, engine = lowering.sizes, lowering.engine
-    modes = {mode for source in sources for mode in source.strides}
-    bound = volume(modes - {*goal.modes}, sizes)
-    for source in sources:
-        bound *= max(source.magnitude, 1)
-    goal = goal._replace(magnitude=min(bound, exact.largest(goal.dtype)))
+class Chooser:
+    """Each method returns the cheapest way to each layout of its result, best first."""
 
-    looping = recipes.loops(sources, goal, accumulator, sizes)
-    candidates = [next(looping)]
-    if volume(modes, sizes) >= engine.trivial_work:
-        candidates += [*looping, *_gemms(lowering, sources, goal, accumulator, bound)]
-    guesses = {recipe: lowering.guess_seconds(recipe, sources, goal) for recipe in candidates}
+    def __init__(self, lowering: Lowering, precision: Precision, effort: int) -> None:
+        """`effort` is how many recipes to work out for one operation."""
+        self._lowering, self._precision, self._effort = lowering, precision, effort
 
-    best: dict[Modes, Outcome] = {}
-    fastest = float("inf")
-    for tried, recipe in enumerate(sorted(guesses, key=guesses.__getitem__)):
-        if best and (tried >= effort or guesses[recipe] / engine.threads > _HOPELESS * fastest):
-            break
-        order = goal.modes if goal.fixed else _kept(recipe, goal)
-        target = lowering.new_tensor(order, goal.dtype, goal.magnitude)
-        outcome = lowering.lower(recipe, sources, target)
-        if outcome and (order not in best or outcome.seconds < best[order].seconds):
-            best[order] = outcome
-            fastest = min(fastest, outcome.seconds)
-    return sorted(best.values(), key=lambda outcome: outcome.seconds)
+    def product(self, sources: Sequence[Tensor], goal: Goal) -> list[Outcome]:
+        """Multiply one or two tensors, and sum over the modes that the goal lacks."""
+        sizes = self._lowering.sizes
+        modes = {mode for source in sources for mode in source.strides}
+        bound = volume(modes - {*goal.modes}, sizes)
+        for source in sources:
+            bound *= max(source.magnitude, 1)
+        goal = goal._replace(magnitude=min(bound, exact.largest(goal.dtype)))
+        looping = recipes.loops(sources, goal, self._precision.accumulator, sizes)
+        candidates = [next(looping)]
+        if volume(modes, sizes) >= self._lowering.engine.trivial_work:
+            candidates += [*looping, *self._by_library(sources, goal, bound)]
+        return self._best(candidates, sources, goal)
 
-
-def _kept(recipe: Recipe, goal: Goal) -> Modes:
-    return tuple(mode for mode in recipe.output_order if mode in goal.modes)
-
-
-def _gemms(
-    lowering: Lowering, sources: Sequence[Tensor], goal: Goal, accumulator: DType, bound: int
-) -> Iterator[Recipe]:
-    if len(sources) != 2 or all(mode in goal.modes for mode in sources[0].strides):
-        return
-    a, b = sources
-    sizes = lowering.sizes
-    c = Tensor(SCRATCH, goal.dtype, dense(goal.modes, sizes)) if goal.fixed else None
-
-    def is_right(kind: GemmType) -> bool:
-        if kind.inputs == kind.output == accumulator:
-            return True
-        if dtypes.is_exact(accumulator):
-            return kind.inputs == kind.output and exact.holds(kind.inputs, accumulator, bound)
-        # Narrow operands may go in as they are, and the result may be narrowed on its way out.
-        return (
-            a.dtype == b.dtype == kind.inputs
-            and dtypes.accumulator(kind.output) == accumulator
-            and kind.output in (accumulator, goal.dtype)
+    def scaled_product(
+        self, sources: Sequence[Tensor], goal: Goal, alpha: complex, beta: complex, c: Tensor | None
+    ) -> list[Outcome]:
+        """Compute alpha·A·B + beta·C in one library call on a copy of C, if any library can."""
+        if dtypes.is_exact(self._precision.accumulator):
+            return []
+        candidates = [
+            recipe._replace(alpha=alpha, beta=beta)
+            for recipe in self._by_library(sources, goal, 0)
+            if recipe.kind and recipe.kind.scales and not recipe.staged_target
+        ]
+        if c is None:
+            return self._best(candidates, sources, goal)
+        return self._best(
+            candidates, sources, goal, lambda order: self._lowering.copy(c, order, goal.dtype)
         )
 
-    for kind in filter(is_right, lowering.engine.gemm_types):
-        yield from recipes.gemms(a, b, goal, c, kind, sizes)
+    def elementwise(
+        self, op: Op, sources: Sequence[Tensor], goal: Goal, alpha: complex = 1
+    ) -> list[Outcome]:
+        """Apply an element-wise step in the accumulator's type."""
+        loops = recipes.loops(sources, goal, self._precision.accumulator, self._lowering.sizes)
+        return self._best([loop._replace(op=op, alpha=alpha) for loop in loops], sources, goal)
+
+    def _best(
+        self,
+        candidates: Iterable[Recipe],
+        sources: Sequence[Tensor],
+        goal: Goal,
+        start: Callable[[Modes], Outcome] | None = None,
+    ) -> list[Outcome]:
+        """Work out the likeliest recipes. `start` makes the target, if it must hold something."""
+        lowering = self._lowering
+        guesses = {recipe: lowering.guess_seconds(recipe, sources, goal) for recipe in candidates}
+        best: dict[Modes, Outcome] = {}
+        fastest = float("inf")
+        for tried, recipe in enumerate(sorted(guesses, key=guesses.__getitem__)):
+            hopeless = guesses[recipe] / lowering.engine.threads > _HOPELESS * fastest
+            if best and (tried >= self._effort or hopeless):
+                break
+            kept = tuple(mode for mode in recipe.output_order if mode in goal.modes)
+            order = goal.modes if goal.fixed else kept
+            target, before = (
+                start(order)
+                if start
+                else (lowering.new_tensor(order, goal.dtype, goal.magnitude), ())
+            )
+            if lowered := lowering.lower(recipe, sources, target):
+                outcome = Outcome(target, before + lowered.stages)
+                if order not in best or outcome.seconds < best[order].seconds:
+                    best[order] = outcome
+                    fastest = min(fastest, outcome.seconds)
+        return sorted(best.values(), key=lambda outcome: outcome.seconds)
+
+    def _by_library(self, sources: Sequence[Tensor], goal: Goal, bound: int) -> Iterator[Recipe]:
+        if len(sources) != 2 or all(mode in goal.modes for mode in sources[0].strides):
+            return
+        (a, b), sizes, engine = sources, self._lowering.sizes, self._lowering.engine
+        c = Tensor(SCRATCH, goal.dtype, dense(goal.modes, sizes)) if goal.fixed else None
+        for kind in support.usable(engine, a.dtype, b.dtype, goal.dtype, self._precision, bound):
+            if kind.contracts:
+                yield recipes.whole_contraction(sources, goal, kind, sizes)
+            else:
+                yield from recipes.gemms(a, b, goal, c, kind, sizes)

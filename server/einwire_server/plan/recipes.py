@@ -31,6 +31,9 @@ class Recipe(NamedTuple):
     k: Modes = ()
     # Whether to cut tiles down to the cache's size even where that shortens the kernel's axes.
     tight: bool = False
+    kind: GemmType | None = None
+    alpha: complex = 1
+    beta: complex = 0
 
 
 class Goal(NamedTuple):
@@ -132,9 +135,23 @@ def gemms(
                 side_b.copy_order(looped, k, n) if copy_b else None,
             )
             for inner in [side_c.matrix_order(m, n)] if c else dict.fromkeys([m + n, n + m]):
+                order = looped + inner
                 yield Recipe(
-                    Op.GEMM, kind.inputs, kind.output, staged, looped + inner, copy_c, m, n, k
+                    Op.GEMM, kind.inputs, kind.output, staged, order, copy_c, m, n, k, kind=kind
                 )
+
+
+def whole_contraction(
+    sources: Sequence[Tensor], goal: Goal, kind: GemmType, sizes: Sizes
+) -> Recipe:
+    """Return the way to contract with a library that takes modes in any order."""
+    staged = tuple(
+        source.order if source.dtype != kind.inputs or source.overlaps_itself(sizes) else None
+        for source in sources
+    )
+    order = goal.modes if goal.fixed else _merged_order(goal.modes, sources)
+    converted = goal.dtype != kind.output
+    return Recipe(Op.CONTRACT, kind.inputs, kind.output, staged, order, converted, kind=kind)
 
 
 class _Side(NamedTuple):

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from einwire.tensor.dtypes import DType
+from einwire.tensor.path import Path
+
+from .engine import GemmType
 
 # The buffer that each thread has to itself, for the tile that it is working on.
 SCRATCH = -1
@@ -26,16 +29,23 @@ class View(NamedTuple):
 class Op(enum.Enum):
     """What a step does. Except in GEMM, a step's sources have equal sizes; stride 0 broadcasts."""
 
-    # target = value
+    # target = alpha
     FILL = "fill"
     # target = source, converted as by astype
     COPY = "copy"
     # target = source * source
     MULTIPLY = "multiply"
+    # target = the source's complex conjugate
+    CONJUGATE = "conjugate"
+    # target = alpha * source, plus the second source if there is one
+    SCALE = "scale"
     # target = the product of one or two sources, summed over the last axes, which target lacks
     REDUCE = "reduce"
-    # target[..., m, n] = source[..., m, k] @ source[..., k, n], each matrix as BLAS can take it
+    # target[..., m, n] = alpha * source[..., m, k] @ source[..., k, n] + beta * target, each matrix
+    # as BLAS can take it
     GEMM = "gemm"
+    # As REDUCE of two sources, with alpha and beta as in GEMM. No source overlaps itself.
+    CONTRACT = "contract"
 
 
 class Step(NamedTuple):
@@ -44,7 +54,13 @@ class Step(NamedTuple):
     op: Op
     sources: tuple[View, ...]
     target: View
-    value: complex = 0
+    # The modes in each axis of the sources; in a GEMM, in each batch axis and then m, n and k.
+    axes: tuple[tuple[int, ...], ...] = ()
+    alpha: complex = 1
+    beta: complex = 0
+    # For GEMM and CONTRACT, which product; and for the latter, scratch that the library may use.
+    kind: GemmType | None = None
+    workspace: View | None = None
 
 
 class Loop(NamedTuple):
@@ -89,5 +105,9 @@ class Plan:
     work_bytes: int
     seconds: float
     flops: int
+    path: Path
+    # The library that does most of the work, and the least precision of any step.
+    engine: str
+    compute: str
     # Whether knowing how large the operands' integers really are could give a faster plan.
     wants_magnitudes: bool

@@ -9,47 +9,54 @@ from einwire.tensor.descriptor import Descriptor, check_addressable, reach, stri
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import InvalidArgument, quoted
 from einwire.v1.tensor_pb2 import TensorValues
+from einwire.wire import subbyte
+
+from ..plan.support import lanes_of
 
 _FIELDS = {"b": "booleans", "i": "integers", "u": "unsigned_integers"}
+_ENTRIES = {2: " (real and imaginary parts)", 4: " (four lanes each)"}
 
 
 def _field(dtype: DType) -> str:
-    return _FIELDS.get(dtype.kind, "reals")
+    return _FIELDS.get(_entry(dtype).kind, "reals")
 
 
-def _component(dtype: DType) -> DType:
-    """Return the type of one entry in a list: half of a complex element."""
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+def _entry(dtype: DType) -> DType:
+    """Return the type of one entry in a list: a part of a complex element, or a lane."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else lanes_of(dtype)
 
 
 def decode(values: TensorValues, descriptor: Descriptor, name: str) -> bytes:
     """Return the buffer that a list stands for."""
     check_addressable(descriptor, name)
-    dtype, field = _component(descriptor.dtype), _field(descriptor.dtype)
+    dtype, field = _entry(descriptor.dtype), _field(descriptor.dtype)
     for given, _ in values.ListFields():
         if given.name != field:
             raise InvalidArgument(
-                f"{name}: {descriptor.dtype} takes its values in '{field}', not in '{given.name}'"
+                f"{name}: {dtypes.name(descriptor.dtype)} takes its values in '{field}', not in '{given.name}'"
             )
     numbers = list(getattr(values, field))
-    paired = dtype != descriptor.dtype
-    needed = reach(descriptor.sizes, strides_of(descriptor)) * (2 if paired else 1)
+    entries = descriptor.dtype.itemsize // dtype.itemsize
+    needed = reach(descriptor.sizes, strides_of(descriptor)) * entries
     if len(numbers) < needed or (len(numbers) > needed and descriptor.strides is None):
         raise InvalidArgument(
             f"{name}: sizes {quoted(list(descriptor.sizes))} take {needed} values"
-            f"{' (real and imaginary parts)' if paired else ''}, but {len(numbers)} were given"
+            f"{_ENTRIES.get(entries, '')}, but {len(numbers)} were given"
         )
     if dtype.kind in "iu" and numbers:
         for extreme in (min(numbers), max(numbers)):
             if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
                 raise InvalidArgument(f"{name}: {extreme} is outside the range of {dtype}")
     with np.errstate(all="ignore"):
-        return np.array(numbers, dtype if dtypes.is_exact(dtype) else float).astype(dtype).tobytes()
+        array = np.array(numbers, dtype if dtypes.is_exact(dtype) else float).astype(dtype)
+    return b"".join(subbyte.pack([array.tobytes()], dtype))
 
 
-def encode(data: bytes, dtype: DType) -> TensorValues:
-    """Return a buffer as a list."""
-    numbers = np.frombuffer(data, _component(dtype))
+def encode(data: bytes, descriptor: Descriptor) -> TensorValues:
+    """Return a dense tensor's buffer as a list."""
+    dtype = descriptor.dtype
+    unpacked = b"".join(subbyte.unpack([data], dtype))
+    numbers = np.frombuffer(unpacked, dtype, math.prod(descriptor.sizes)).view(_entry(dtype))
     if not dtypes.is_exact(dtype):
         numbers = numbers.astype(float)
     return TensorValues(**{_field(dtype): numbers.tolist()})

@@ -1,8 +1,11 @@
-"""Running one einsum: plan it, admit it, receive its operands, compute, and send the result."""
+"""Running one contraction: plan it, admit it, receive its operands, compute, and send the result."""
 
 import contextlib
 import dataclasses
 import functools
+import logging
+import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,16 +13,21 @@ import numpy as np
 
 from einwire.tensor import dtypes
 from einwire.tensor.descriptor import Descriptor, row_major
+from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
+from einwire.wire import subbyte
 from einwire.wire.frames import Bytes
 
-from ..backends.base import Backend, Buffer
-from ..plan import planner
+from ..backends.base import Backend, Buffer, Refused
+from ..plan import planner, support
+from ..plan.engine import GemmType
 from ..plan.problem import Problem
-from ..plan.steps import Plan
+from ..plan.steps import Plan, View
 from .budget import Budget, Reservation
 from .control import Control
+
+_log = logging.getLogger(__name__)
 
 _PLANS_CACHED = 512
 # The plan of a large network takes megabytes, so few of those are kept.
@@ -29,21 +37,29 @@ _LARGE_NETWORK = 32
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Job:
-    """An einsum that has been planned, and would fit in memory."""
+    """A contraction that has been planned."""
 
     problem: Problem
     plan: Plan
-    result: Descriptor
-    # The length of each operand's buffer as the client sends it.
+    # The length of each operand's buffer in memory.
     operand_bytes: tuple[int, ...]
+    # The most that it will hold, operands included, and the most that it may.
+    peak_bytes: int
     limit_bytes: int
 
 
 class Output(NamedTuple):
-    """A result's layout and its bytes."""
+    """A result, with its bytes for the wire, and how it was computed."""
 
-    descriptor: Descriptor
-    pieces: Iterator[Bytes]
+    plan: Plan
+    seconds: float
+    pieces: Iterable[Bytes]
+
+
+def descriptor_of(view: View) -> Descriptor:
+    """Return the layout of a plan's result."""
+    strides = None if view.strides == row_major(view.sizes) else view.strides
+    return Descriptor(view.dtype, view.sizes, strides)
 
 
 class Runner:
@@ -52,77 +68,102 @@ class Runner:
     def __init__(self, backend: Backend, budget: Budget) -> None:
         self.backend = backend
         self.budget = budget
-        planning = functools.partial(_plan, backend=backend)
-        self._plans = functools.lru_cache(_PLANS_CACHED)(planning)
-        self._large_plans = functools.lru_cache(_LARGE_PLANS_CACHED)(planning)
+        self._plans = functools.lru_cache(_PLANS_CACHED)(self._make_plan)
+        self._large_plans = functools.lru_cache(_LARGE_PLANS_CACHED)(self._make_plan)
 
-    def _plan(self, problem: Problem) -> tuple[Plan, Descriptor]:
+    def _plan(self, problem: Problem, without: frozenset[GemmType] = frozenset()) -> Plan:
         cache = self._large_plans if len(problem.operands) > _LARGE_NETWORK else self._plans
-        return cache(problem)
+        return cache(problem, without)
 
-    def prepare(self, problem: Problem, operand_bytes: Sequence[int], limit_bytes: int) -> Job:
-        """Plan an einsum, and refuse it if it is too large. A limit of 0 means the budget's."""
-        plan, result = self._plan(problem)
-        needed = sum(operand_bytes) + plan.work_bytes
-        self.budget.check_fits(needed)
-        if 0 < limit_bytes < needed:
+    def _make_plan(self, problem: Problem, without: frozenset[GemmType]) -> Plan:
+        engine = self.backend.engine
+        kinds = tuple(kind for kind in engine.gemm_types if kind not in without)
+        return planner.plan(problem, dataclasses.replace(engine, gemm_types=kinds))
+
+    def prepare(self, problem: Problem, wire_bytes: Sequence[int], limit_bytes: int) -> Job:
+        """Plan a contraction, and refuse it if it is past its own limit, unless that is 0."""
+        plan = self._plan(problem)
+        operand_bytes = tuple(
+            subbyte.memory_bytes(count, operand.dtype)
+            for count, operand in zip(wire_bytes, problem.operands, strict=True)
+        )
+        peak = sum(operand_bytes) + plan.work_bytes
+        if 0 < limit_bytes < peak:
             raise ResourceExhausted(
-                f"this call needs {format_bytes(needed)} of memory, operands and result included, "
+                f"this call needs {format_bytes(peak)} of memory, operands and result included, "
                 f"but its memory_limit is {format_bytes(limit_bytes)}"
             )
-        return Job(
-            problem, plan, result, tuple(operand_bytes), limit_bytes or self.budget.limit_bytes
-        )
+        limit_bytes = min(limit_bytes or self.budget.limit_bytes, self.budget.limit_bytes)
+        if plan.wants_magnitudes:
+            # Leave room for the plan that small integers would get: in float32, or twice that.
+            small = self._plan(dataclasses.replace(problem, magnitudes=(1,) * len(wire_bytes)))
+            roomy = sum(operand_bytes) + 2 * small.work_bytes - problem.result.min_bytes
+            peak = max(peak, min(roomy, limit_bytes))
+        return Job(problem, plan, operand_bytes, peak, limit_bytes)
 
     @contextlib.contextmanager
     def run(
-        self, job: Job, operands: Iterable[Iterable[memoryview]], control: Control
+        self, job: Job, operands: Iterable[Iterable[Bytes]], control: Control
     ) -> Iterator[Output]:
         """Compute a job. Its operands' pieces are read only once there is memory for them."""
-        with self.budget.reserve(sum(job.operand_bytes) + job.plan.work_bytes, control) as held:
+        with self.budget.reserve(job.peak_bytes, control) as held:
             try:
-                buffer, result = self._compute(job, operands, held, control)
+                buffers = [
+                    self.backend.upload(count, _as_stored(data, operand.dtype))
+                    for operand, count, data in zip(
+                        job.problem.operands, job.operand_bytes, operands, strict=True
+                    )
+                ]
+                buffer, plan, seconds = self._compute(job, buffers, held, control)
             except MemoryError as error:
                 raise ResourceExhausted(f"the server ran out of memory: {error}") from None
+            del buffers
             held.resize(len(buffer))
-            yield Output(result, self.backend.download(buffer, result.min_bytes))
+            view = plan.result
+            pieces = self.backend.download(buffer, math.prod(view.sizes) * view.dtype.itemsize)
+            yield Output(plan, seconds, subbyte.pack(pieces, view.dtype))
 
     def _compute(
-        self,
-        job: Job,
-        operands: Iterable[Iterable[memoryview]],
-        held: Reservation,
-        control: Control,
-    ) -> tuple[Buffer, Descriptor]:
-        problem, plan, result = job.problem, job.plan, job.result
-        buffers = [
-            self.backend.upload(count, _booleans(data) if spec.dtype == dtypes.BOOL else data)
-            for spec, count, data in zip(problem.operands, job.operand_bytes, operands, strict=True)
-        ]
+        self, job: Job, buffers: Sequence[Buffer], held: Reservation, control: Control
+    ) -> tuple[Buffer, Plan, float]:
+        problem, plan = job.problem, job.plan
         if plan.wants_magnitudes:
             magnitudes = tuple(map(self._magnitude, buffers, problem.operands))
-            better, its_result = self._plan(dataclasses.replace(problem, magnitudes=magnitudes))
-            needed = sum(job.operand_bytes) + better.work_bytes
-            if needed <= job.limit_bytes and held.resize(needed):
-                plan, result = better, its_result
-        return self.backend.run(plan, buffers, control.check), result
+            measured = dataclasses.replace(problem, magnitudes=magnitudes)
+            if sum(job.operand_bytes) + self._plan(measured).work_bytes <= job.peak_bytes:
+                problem, plan = measured, self._plan(measured)
+        refused: frozenset[GemmType] = frozenset()
+        while True:
+            try:
+                start = time.perf_counter()
+                return (
+                    self.backend.run(plan, buffers, control.check),
+                    plan,
+                    time.perf_counter() - start,
+                )
+            except Refused as refusal:
+                _log.debug("%s refused a shape; planning without it", refusal.kind)
+                refused |= {refusal.kind}
+            plan = self._plan(problem, refused)
+            needed = sum(job.operand_bytes) + plan.work_bytes
+            if needed > job.limit_bytes or not held.resize(needed):
+                raise ResourceExhausted(
+                    "the GPU's library refused this shape, and the other way to compute it needs "
+                    f"{format_bytes(needed)} of memory, which is not free"
+                )
 
     def _magnitude(self, buffer: Buffer, descriptor: Descriptor) -> int | None:
         """Bound an operand's integers by a power of two, so that similar calls share a plan."""
-        if descriptor.dtype.kind not in "iu":
+        dtype = support.lanes_of(descriptor.dtype)
+        if dtype.kind not in "iu":
             return None
-        least, greatest = self.backend.extremes(buffer, descriptor.dtype)
+        least, greatest = self.backend.extremes(buffer, dtype)
         return 1 << (max(-least, greatest, 1) - 1).bit_length()
 
 
-def _plan(problem: Problem, backend: Backend) -> tuple[Plan, Descriptor]:
-    plan = planner.plan(problem, backend.engine)
-    view = plan.result
-    strides = None if view.strides == row_major(view.sizes) else view.strides
-    return plan, Descriptor(view.dtype, view.sizes, strides)
-
-
-def _booleans(pieces: Iterable[memoryview]) -> Iterator[memoryview]:
-    """Store every true as 1. Engines may count on that, and clients may send any other byte."""
-    for piece in pieces:
-        yield (np.frombuffer(piece, np.uint8) != 0).view(np.uint8).data
+def _as_stored(pieces: Iterable[Bytes], dtype: DType) -> Iterable[Bytes]:
+    """Turn bytes from the wire into those that engines expect."""
+    if dtype != dtypes.BOOL:
+        return subbyte.unpack(pieces, dtype)
+    # Engines may count on every true being 1, and clients may send any other byte.
+    return ((np.frombuffer(piece, np.uint8) != 0).view(np.uint8).data for piece in pieces)

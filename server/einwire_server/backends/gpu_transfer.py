@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import cupy
 import numpy as np
 
-from einwire.wire.frames import CHUNK_BYTES
+from einwire.wire.frames import CHUNK_BYTES, Bytes
 
 from .base import Buffer
 
@@ -47,7 +47,7 @@ class Transfers:
         finally:
             self._slots.put(slot)
 
-    def upload(self, byte_count: int, pieces: Iterable[memoryview]) -> Buffer:
+    def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
         """Start each piece on its way as it arrives. See `uploaded` for when they are there."""
         # CuPy reuses a freed block only on the stream that allocated it, so the copies of an
         # abandoned upload cannot land in memory that another stream has been given.

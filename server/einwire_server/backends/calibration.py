@@ -1,0 +1,91 @@
+"""Scaling an engine's rates to the device at hand, by timing a few plans against their estimates."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from einwire.tensor import dtypes, precision
+from einwire.tensor.dtypes import Array
+
+from ..plan.engine import Engine, GemmType
+from .base import Backend
+from .trial import Trial, only, precision_for
+
+# No probe starts after this long. What is not measured by then keeps the table's value.
+_ALLOWANCE_S = 0.6
+_REPEATS = 3
+# Each probe is sized to take about this long, but its operands to stay within these bytes.
+_PROBE_S = 2e-3
+_CPU_OPERAND_BYTES, _GPU_OPERAND_BYTES = 12 << 20, 64 << 20
+# Factors are rounded to powers of this, so that noise seldom changes a plan, or its rounding.
+_STEP = 2**0.25
+
+_MEMORY_RATES = ("memory_s", "fresh_s", "vector_s", "gemv_s")
+_LOOP_RATES = (
+    "jump_s",
+    "row_s",
+    "arithmetic_row_s",
+    "strided_s",
+    "thrash_s",
+    "run_s",
+    "float16_s",
+    "bfloat16_s",
+    "narrow_s",
+    "widen_s",
+)
+
+
+def calibrated(backend: Backend) -> Engine:
+    """Return the backend's table with measured rates for products, memory and strided loops."""
+    engine = backend.engine
+    deadline = time.monotonic() + _ALLOWANCE_S
+    most_bytes = _CPU_OPERAND_BYTES if backend.device.kind == "cpu" else _GPU_OPERAND_BYTES
+
+    def slowdown(kind: GemmType | None, equation: str, operands: Sequence[Array]) -> float:
+        if time.monotonic() > deadline or not engine.dtypes >= {operands[0].dtype}:
+            return 1.0
+        types = precision_for(kind) if kind else precision.of_einsum([dtypes.FLOAT32], None, None)
+        trial = Trial(backend, only(kind, engine), equation, operands, types)
+        return _rounded(_best_seconds(trial, deadline) / trial.plan.seconds)
+
+    def scaled(names: Sequence[str], factor: float) -> Engine:
+        rates = {name: getattr(engine.rates, name) * factor for name in names}
+        return dataclasses.replace(engine, rates=dataclasses.replace(engine.rates, **rates))
+
+    side = math.isqrt(most_bytes // 4)
+    square = np.ones((side, side), dtypes.FLOAT32)
+    engine = scaled(_MEMORY_RATES, slowdown(None, "ij,ij->ij", [square, square]))
+    engine = scaled(_LOOP_RATES, slowdown(None, "ij->ji", [square]))
+
+    # Products with the same inputs and precision run on the same hardware, in any library.
+    factors: dict[object, float] = {}
+    for kind in sorted(engine.gemm_types, key=lambda kind: kind.compute != kind.inputs.name):
+        if (kind.inputs, kind.compute) not in factors:
+            work = (
+                _PROBE_S * kind.flops_per_s * engine.threads / (8 if kind.inputs.kind == "c" else 2)
+            )
+            side = min(round(work ** (1 / 3)), math.isqrt(most_bytes // kind.inputs.itemsize))
+            square = np.zeros((side // 64 * 64 or 64,) * 2, kind.inputs)
+            factors[kind.inputs, kind.compute] = slowdown(kind, "ik,jk->ij", [square, square])
+    kinds = (
+        dataclasses.replace(k, flops_per_s=k.flops_per_s / factors[k.inputs, k.compute])
+        for k in engine.gemm_types
+    )
+    return dataclasses.replace(engine, gemm_types=tuple(kinds))
+
+
+def _best_seconds(trial: Trial, deadline: float) -> float:
+    """Time a trial after its first run, which faults pages in and may compile kernels."""
+    times: list[float] = []
+    while len(times) <= _REPEATS and (len(times) < 2 or time.monotonic() < deadline):
+        start = time.perf_counter()
+        trial.run()
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def _rounded(factor: float) -> float:
+    return float(_STEP ** round(math.log(factor, _STEP)))

@@ -1,0 +1,154 @@
+"""The GPU backend, for CUDA and ROCm: BLAS or cuTENSOR for products, and CuPy for other steps.
+
+`cupy.einsum` would not do: it copies float16 to float32, wraps int8 sums, fails on bfloat16, and
+can neither write into a strided result nor be told the precision to compute in.
+"""
+
+import contextlib
+import functools
+import operator
+import queue
+from collections.abc import Iterable, Iterator, Sequence
+
+import cupy
+import numpy as np
+from cupy.cuda import cublas, runtime
+
+from einwire.tensor.dtypes import DType
+from einwire.wire.frames import Bytes
+
+from ..plan.steps import SCRATCH, Op, Plan, Stage, Step
+from . import gpu_blas, gpu_tables
+from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
+from .gpu_kernels import Kernels
+from .gpu_transfer import Transfers
+
+PLATFORM = "rocm" if runtime.is_hip else "cuda"
+
+# Calls that compute at once. More would only share the same multiprocessors.
+_WORKER_COUNT = 4
+# Launches run ahead of the GPU, and cannot be cancelled; they wait for it about this often.
+_RUN_AHEAD_S = 0.5
+
+
+class _Worker:
+    """A stream, and the library handles that only it uses."""
+
+    def __init__(self) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._kernels = Kernels()
+        with self.stream:
+            self.blas = gpu_blas.create_handle()
+
+    def add_cutensor(self) -> str:
+        """Load cuTENSOR, and return its version."""
+        from . import cutensor
+
+        self._cutensor = cutensor.CuTensor(self.stream)
+        return cutensor.version()
+
+    def run_stage(self, checkpoint: Checkpoint, stage: Stage, buffers: dict[int, Buffer]) -> None:
+        """Launch a stage's steps, tile by tile."""
+        buffers = {**buffers, SCRATCH: _allocate(stage.scratch_bytes)}
+        tile_s = stage.seconds / sum(loop.tiles for loop in stage.loops)
+        ahead_s = 0.0
+        for loop in stage.loops:
+            for tile in range(loop.tiles):
+                if ahead_s > _RUN_AHEAD_S:
+                    self.stream.synchronize()
+                    ahead_s = 0.0
+                ahead_s += tile_s
+                checkpoint()
+                position = loop.position(tile)
+                for step in loop.steps:
+                    self._launch(step, position, buffers)
+
+    def _launch(self, step: Step, position: Sequence[int], buffers: dict[int, Buffer]) -> None:
+        pointers = []
+        for view in (*step.sources, step.target):
+            offset = view.offset + sum(map(operator.mul, position, view.jumps))
+            pointers.append(buffers[view.buffer].data + offset * view.dtype.itemsize)
+        addresses = [pointer.ptr for pointer in pointers]
+        if step.op is Op.GEMM:
+            gpu_blas.gemm(self.blas, step, addresses)
+        elif step.workspace:
+            workspace = buffers[SCRATCH].data.ptr + step.workspace.offset
+            self._cutensor.contract(step, addresses, workspace)
+        else:
+            self._kernels.launch(step, pointers)
+
+
+class GpuBackend(Backend):
+    """Runs plans on one GPU."""
+
+    def __init__(self, index: int) -> None:
+        if index >= (count := runtime.getDeviceCount()):
+            raise RuntimeError(f"this machine's GPU count is {count}")
+        properties = runtime.getDeviceProperties(index)
+        self.notes = []
+        self._device = cupy.cuda.Device(index)
+        with self._device:
+            self._transfers = Transfers(self._device)
+            workers = [_Worker() for _ in range(_WORKER_COUNT)]
+            libraries = {
+                "cupy": cupy.__version__,
+                "driver": str(runtime.driverGetVersion()),
+                "runtime": str(runtime.runtimeGetVersion()),
+                "rocblas" if runtime.is_hip else "cublas": str(cublas.getVersion(workers[0].blas)),
+            }
+            if runtime.is_hip:
+                self.engine = gpu_tables.rocm_engine()
+            else:
+                libraries |= self._load_cutensor(workers)
+                capability = 10 * properties["major"] + properties["minor"]
+                self.engine = gpu_tables.cuda_engine(capability, cutensor="cutensor" in libraries)
+        name, memory_bytes = properties["name"].decode(), properties["totalGlobalMem"]
+        self.device = Device(PLATFORM, name, memory_bytes, libraries)
+        self._workers: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        for worker in workers:
+            self._workers.put(worker)
+
+    def _load_cutensor(self, workers: Sequence[_Worker]) -> dict[str, str]:
+        try:
+            return {"cutensor": worker.add_cutensor() for worker in workers}  # noqa: B035
+        except ModuleNotFoundError as error:
+            reason = f"{error.name} is not installed; einwire's 'cutensor' extra has it"
+        except Exception as error:  # Its errors have no narrower base.
+            reason = " ".join(str(error).split())[:300]
+        self.notes.append(f"cuTENSOR is not in use, so cuBLAS does every product: {reason}")
+        return {}
+
+    def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
+        return self._transfers.upload(byte_count, pieces)
+
+    def download(self, buffer: Buffer, byte_count: int) -> Iterator[Bytes]:
+        return self._transfers.download(buffer, byte_count)
+
+    def extremes(self, buffer: Buffer, dtype: DType) -> tuple[int, int]:
+        with self._worker():
+            values = whole_elements(buffer, dtype)
+            return int(values.min()), int(values.max())
+
+    def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
+        with self._worker() as worker:
+            run_stage = functools.partial(worker.run_stage, checkpoint)
+            return run_stages(plan, operands, _allocate, run_stage)
+
+    @contextlib.contextmanager
+    def _worker(self) -> Iterator[_Worker]:
+        """Lend a worker whose stream is current, and starts after the uploads so far."""
+        worker = self._workers.get()
+        try:
+            with self._device, worker.stream:
+                worker.stream.wait_event(self._transfers.uploaded())
+                try:
+                    yield worker
+                finally:
+                    # Errors surface here, and the operands may be freed once this returns.
+                    worker.stream.synchronize()
+        finally:
+            self._workers.put(worker)
+
+
+def _allocate(byte_count: int) -> Buffer:
+    return cupy.empty(byte_count, np.uint8)

@@ -1,0 +1,79 @@
+"""The steps other than products, as CuPy kernels."""
+
+from collections.abc import Sequence
+
+import cupy
+import numpy as np
+
+from einwire.tensor import dtypes
+from einwire.tensor.dtypes import DType
+
+from ..plan.steps import Op, Step, View
+from . import conversions
+from .base import scale
+
+SUM_OF_PRODUCTS = cupy.ReductionKernel(
+    "T x, T y", "T z", "x * y", "a + b", "z = a", "0", "einwire_sum_of_products"
+)
+WIDEN = cupy.ElementwiseKernel("uint8 code, raw T table", "T y", "y = table[code]", "einwire_widen")
+NARROW = cupy.ElementwiseKernel(
+    "T x, raw uint8 table",
+    "uint8 code",
+    "const unsigned long long bits = __double_as_longlong(static_cast<double>(x));"
+    f"code = table[(bits >> {conversions.KEY_SHIFT}) | ((bits << {64 - conversions.KEY_SHIFT}) != 0)]",
+    "einwire_narrow",
+)
+
+
+class Kernels:
+    """Launches steps on the current stream, which must always be the same one."""
+
+    def __init__(self) -> None:
+        self._tables: dict[tuple[DType, ...], cupy.ndarray] = {}
+
+    def launch(self, step: Step, pointers: Sequence[cupy.cuda.MemoryPointer]) -> None:
+        """Launch a step on the views that start at these pointers."""
+        *sources, target = map(_array, (*step.sources, step.target), pointers)
+        if step.op is Op.FILL:
+            value = np.array(step.alpha, step.target.dtype).view(target.dtype)[()]
+            cupy.copyto(target, value, casting="unsafe")
+        elif step.op is Op.COPY:
+            self._copy(sources[0], step.sources[0].dtype, target, step.target.dtype)
+        elif step.op is Op.MULTIPLY:
+            cupy.multiply(*sources, out=target)
+        elif step.op is Op.CONJUGATE:
+            cupy.conjugate(*sources, out=target)
+        elif step.op is Op.SCALE:
+            scale(cupy, step.alpha, *sources, target)
+        else:
+            _reduce(sources, target)
+
+    def _copy(self, source: cupy.ndarray, old: DType, target: cupy.ndarray, new: DType) -> None:
+        if old != new and dtypes.is_narrow(old):
+            if (old, new) not in self._tables:
+                self._tables[old, new] = cupy.asarray(
+                    conversions.widening(old, new).view(target.dtype)
+                )
+            WIDEN(source, self._tables[old, new], target)
+        elif old != new and dtypes.is_narrow(new):
+            if (new,) not in self._tables:
+                self._tables[new,] = cupy.asarray(conversions.narrowing(new))
+            NARROW(source, self._tables[new,], target)
+        else:
+            cupy.copyto(target, source, casting="unsafe")
+
+
+def _array(view: View, pointer: cupy.cuda.MemoryPointer) -> cupy.ndarray:
+    """Return a view as an array. CuPy has no floats under 16 bits, so those are their codes."""
+    dtype = dtypes.UINT8 if dtypes.is_narrow(view.dtype) else view.dtype
+    return cupy.ndarray(view.sizes, dtype, pointer, tuple(s * dtype.itemsize for s in view.strides))
+
+
+def _reduce(sources: Sequence[cupy.ndarray], target: cupy.ndarray) -> None:
+    summed = tuple(range(target.ndim, sources[0].ndim))
+    if len(sources) == 2:
+        SUM_OF_PRODUCTS(*sources, out=target, axis=summed)
+    elif target.dtype == dtypes.BOOL:
+        sources[0].any(axis=summed, out=target)
+    else:
+        sources[0].sum(axis=summed, dtype=target.dtype, out=target)

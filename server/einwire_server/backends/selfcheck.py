@@ -1,0 +1,149 @@
+"""Checking each type and product that an engine claims against NumPy, on the device itself."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from einwire.tensor import dtypes, precision
+from einwire.tensor.dtypes import Array, DType
+
+from ..plan.engine import GemmType
+from ..plan.problem import Update
+from .base import Backend
+from .trial import Trial, only, precision_for
+
+_log = logging.getLogger(__name__)
+
+# Multiples of 4, which the int8 product needs, and all different, to expose a swapped pair.
+_SIZES = {"a": 3, "b": 2, "i": 12, "j": 20, "k": 8, "l": 4}
+_PRODUCTS = (
+    "bik,bjk->bij",
+    "ik,jk->ji",
+    "ik,kj->ij",
+    "ki,kj->ij",
+    "ibk,kbj->jbi",
+    "aibk,bjak->abij",
+    "kil,ljk->ij",
+    "ik,k->i",
+    "k,k->",
+)
+_LOOPS = ("ik,k->i", "bik->ki", "ibk->kib", "ik,ki->ik", "i,j->ji", "ikk->i", "ik->")
+# The relative error of one product in each compute type.
+_UNITS = {"float16": 2**-10, "bfloat16": 2**-7, "tf32": 2**-9, "float32": 2**-22, "float64": 2**-51}
+
+
+class Finding(NamedTuple):
+    """The outcome of checking one type or product."""
+
+    route: DType | GemmType
+    cases: int
+    # None if it passed.
+    problem: str | None
+
+    @property
+    def name(self) -> str:
+        """What was checked."""
+        return str(self.route) if isinstance(self.route, GemmType) else f"type {self.route}"
+
+
+def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
+    """Check every route: with one tiny contraction, or with many of different layouts."""
+    limit = None if thorough else 1
+    for dtype in dtypes.SCALARS:
+        cases = [functools.partial(_check_type, backend, dtype, eq) for eq in _LOOPS[:limit]]
+        yield _finding(dtype, cases)
+    for kind in backend.engine.gemm_types:
+        # Only the first two have the layout that an aligned product takes.
+        equations = _PRODUCTS[: 2 if kind.alignment > 1 else None][:limit]
+        cases = [functools.partial(_check_product, backend, kind, eq) for eq in equations]
+        yield _finding(kind, cases)
+
+
+def withdraw_failures(backend: Backend) -> None:
+    """Run the short check, and take what fails out of the backend's table."""
+    failures = [finding for finding in findings(backend, thorough=False) if finding.problem]
+    for finding in failures:
+        backend.notes.append(
+            f"withdrew {finding.name}, which failed its self-check: {finding.problem}"
+        )
+        _log.warning("%s", backend.notes[-1])
+    failed = {finding.route for finding in failures}
+    engine = backend.engine
+    backend.engine = dataclasses.replace(
+        engine,
+        dtypes=frozenset(dtype for dtype in engine.dtypes if dtype not in failed),
+        gemm_types=tuple(k for k in engine.gemm_types if not failed & {k, k.inputs, k.output}),
+    )
+
+
+def _finding(route: DType | GemmType, cases: Sequence[Callable[[], str | None]]) -> Finding:
+    try:
+        problem = next(filter(None, (case() for case in cases)), None)
+    except Exception as error:  # Whatever a library raises, the route does not work.
+        cause = error.__cause__ or error
+        problem = " ".join(f"{type(cause).__name__}: {cause}".split())[:300]
+    return Finding(route, len(cases), problem)
+
+
+def _check_type(backend: Backend, dtype: DType, equation: str) -> str | None:
+    """Read, loop over and write a type. The values are few and whole, so that all is exact."""
+    operands = _operands(equation, dtype, whole=True)
+    types = precision.of_einsum([dtype], dtype, None)
+    got = Trial(backend, only(None, backend.engine), equation, operands, types).result()
+    with np.errstate(all="ignore"):
+        return _difference(equation, got, _exactly(equation, operands).astype(dtype), 0)
+
+
+def _check_product(backend: Backend, kind: GemmType, equation: str) -> str | None:
+    """Run a product on values that use every bit, so that a lower precision shows."""
+    exact = dtypes.is_exact(kind.inputs)
+    operands = _operands(equation, kind.inputs, whole=exact)
+    expected = _exactly(equation, operands)
+    size = _exactly(equation, [np.abs(operand) for operand in operands])
+    update, whole = None, equation
+    if kind.scales:
+        left, output = equation.split("->")
+        update, whole = Update(alpha=-2, beta=0.5), f"{left},{output}->{output}"
+        operands += _operands(f"{output}->", kind.output, whole=False)
+        expected, size = -2 * expected + 0.5 * _widened(operands[2]), 2 * size + 1
+    trial = Trial(backend, only(kind, backend.engine), whole, operands, precision_for(kind), update)
+    if not trial.uses(kind):
+        return f"{equation} was not planned with it"
+    unit = 0 if exact else 8 * _UNITS[kind.compute] + float(ml_dtypes.finfo(kind.output).eps)
+    return _difference(equation, trial.result(), expected, unit * size)
+
+
+def _operands(equation: str, dtype: DType, *, whole: bool) -> list[Array]:
+    random = np.random.default_rng(0)
+    low = 0 if dtype.kind in "bu" else -2
+
+    def part(shape: Sequence[int]) -> Array:
+        return np.asarray(random.integers(low, 3, shape) if whole else random.uniform(-1, 1, shape))
+
+    shapes = [[_SIZES[label] for label in term] for term in equation.split("->")[0].split(",")]
+    return [
+        np.asarray(part(s) + 1j * part(s) if dtype.kind == "c" else part(s)).astype(dtype)
+        for s in shapes
+    ]
+
+
+def _widened(array: Array) -> Array:
+    exact = dtypes.is_exact(array.dtype)
+    return array.astype(np.int64 if exact else complex if array.dtype.kind == "c" else float)
+
+
+def _exactly(equation: str, operands: Sequence[Array]) -> Array:
+    return np.asarray(np.einsum(equation, *map(_widened, operands)))
+
+
+def _difference(equation: str, got: Array, expected: Array, tolerance: Array | int) -> str | None:
+    got, expected = _widened(got), _widened(np.asarray(expected))
+    wrong = ~(np.abs(got - expected) <= tolerance)
+    if not wrong.any():
+        return None
+    return f"{equation} gave {got[wrong][0]} in place of {expected[wrong][0]}"
