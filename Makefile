@@ -18,6 +18,7 @@ lint: .venv/.with-test .venv/.with-lint
 bench: .venv/.with-bench
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/wire.py
+	$(BIN)/python benchmarks/estimates.py
 
 stubs: .tools/protoc/bin/python
 	$< -m grpc_tools.protoc -I proto --python_out=client --pyi_out=client --grpc_python_out=client $(PROTOS)
@@ -37,3 +38,7 @@ $(BIN)/python:
 .tools/protoc/bin/python:
 	$(PYTHON) -m venv .tools/protoc
 	.tools/protoc/bin/pip install --quiet grpcio-tools==1.71.0 || { rm -rf .tools/protoc; exit 1; }
+
+# CuPy's ROCm wheel, for tests/test_rocm_wheel.py. It cannot share an environment with the CUDA one.
+.tools/rocm: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ cupy-rocm-7-0==14.2.0

@@ -1,34 +1,29 @@
 """Time the CPU engine beside other einsum libraries, on the cases of contractions.json.
 
-Everything runs in this process on all cores, and must produce a row-major result. The index
-patterns of the "tccg" group are those of the TCCG benchmark (github.com/HPAC/tccg), reversed for
-row-major order and resized.
+Everything runs in this process on all cores, and must produce a row-major result.
 """
 
 import argparse
-import json
-import re
 import statistics
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import opt_einsum
 import threadpoolctl
 
+import cases
 import einwire
-from einwire.tensor import subscripts
+from einwire.tensor import precision, subscripts
 from einwire.wire.arrays import bytes_of
 from einwire_server import machine
+from einwire_server.backends.calibration import calibrated
 from einwire_server.backends.cpu import CpuBackend
 from einwire_server.plan import planner
 from einwire_server.plan.problem import Problem
 from timing import best_times, report
 
 PEERS = ("numpy", "opt_einsum", "torch", "cotengra", "pytblis")
-# NumPy's default caps the size of intermediates, and then falls back to one naive loop.
-UNCAPPED = ("greedy", 2**40)
 
 
 def peer(name: str, equation: str, operands: list[np.ndarray]) -> Callable[[], np.ndarray]:
@@ -45,7 +40,7 @@ def peer(name: str, equation: str, operands: list[np.ndarray]) -> Callable[[], n
     if name == "opt_einsum":
         expression = opt_einsum.contract_expression(equation, *(x.shape for x in operands))
         return lambda: np.asarray(expression(*operands), order="C")
-    path = np.einsum_path(equation, *operands, optimize=UNCAPPED)[0]
+    path = np.einsum_path(equation, *operands, optimize=cases.UNCAPPED)[0]
     library: Any = np
     if name == "pytblis":
         import pytblis as library
@@ -57,7 +52,7 @@ def engine(backend: CpuBackend, equation: str, operands: list[np.ndarray]) -> Ca
     problem = Problem(
         subscripts.resolve(subscripts.parse(equation), [x.shape for x in operands]),
         tuple(einwire.Descriptor(x.dtype, x.shape) for x in operands),
-        operands[0].dtype,
+        precision.of_einsum([x.dtype for x in operands], None, None),
     )
     plan = planner.plan(problem, backend.engine)
     buffers = [np.asarray(bytes_of(operand)) for operand in operands]
@@ -66,7 +61,7 @@ def engine(backend: CpuBackend, equation: str, operands: list[np.ndarray]) -> Ca
     def run() -> np.ndarray:
         with blas.limit(limits=1):
             result = backend.run(plan, buffers, lambda: None)
-        return result.view(problem.dtype).reshape(problem.equation.shape)
+        return result.view(operands[0].dtype).reshape(problem.equation.shape)
 
     return run
 
@@ -74,25 +69,15 @@ def engine(backend: CpuBackend, equation: str, operands: list[np.ndarray]) -> Ca
 def measure(
     case: dict[str, Any], backend: CpuBackend, client: einwire.Client, options: argparse.Namespace
 ) -> dict[str, float]:
-    """Time one case, checking every contender against a double-precision result."""
-    equation, random = case["subscripts"], np.random.default_rng(0)
-    shapes = [[case["sizes"][c] for c in term] for term in equation.split("->")[0].split(",")]
-    operands = [random.standard_normal(shape).astype(options.dtype) for shape in shapes]
-    wide = [operand.astype(np.result_type(operand, float)) for operand in operands]
-    expected = np.einsum(equation, *wide, optimize=UNCAPPED)
-    tolerance = 2000 * np.finfo(options.dtype).eps * np.abs(expected).max()
-
-    def check(name: str, result: np.ndarray) -> None:
-        right = result.shape == expected.shape and np.abs(result - expected).max() <= tolerance
-        if not (right and result.flags.c_contiguous and result.dtype == options.dtype):
-            raise SystemExit(f"{name} got {case['name']} wrong")
-
+    """Time one case, checking every contender."""
+    instance = cases.Instance(case, options.dtype)
+    equation, operands = instance.equation, instance.operands
     contenders = {
         "engine": engine(backend, equation, operands),
         **{name: peer(name, equation, operands) for name in options.peers},
         "client": lambda: np.asarray(client.einsum(equation, *operands, order="C")),
     }
-    return best_times(contenders, check, rounds=options.rounds, repeats=2)
+    return best_times(contenders, instance.check, rounds=options.rounds, repeats=2)
 
 
 def summarise(times: dict[str, dict[str, float]], groups: dict[str, str], peers: list[str]) -> None:
@@ -120,22 +105,22 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32", choices=["float32", "float64", "complex64"])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    cases = json.loads(Path(__file__).with_name("contractions.json").read_text())
-    cases = [case for case in cases if re.search(options.cases, f"{case['group']} {case['name']}")]
+    chosen = cases.load(options.cases)
 
     # The server's allocator settings, which spare the peers their page faults too.
     machine.tune_allocator()
     threads = machine.core_count()
     backend = CpuBackend(threads)
+    backend.engine = calibrated(backend)
     threadpoolctl.threadpool_limits(threads, user_api="blas")
     print(f"{backend.device.name}, {threads} threads, {options.dtype}; best times in ms")
     print(f"{'':24}", *(f"{name:>10}" for name in ("engine", *options.peers, "client")))
     times = {}
     with einwire.local(device="cpu") as client:
-        for case in cases:
+        for case in chosen:
             times[case["name"]] = row = measure(case, backend, client, options)
             print(f"{case['name']:24}", *(f"{1e3 * s:10.2f}" for s in row.values()), flush=True)
-    summarise(times, {case["name"]: case["group"] for case in cases}, options.peers)
+    summarise(times, {case["name"]: case["group"] for case in chosen}, options.peers)
 
 
 if __name__ == "__main__":

@@ -29,9 +29,11 @@ expected, numpy_s = timed(np.einsum, EQUATION, *operands, optimize=True, order="
 with einwire.local() as client:
     device = client.capabilities().devices[0]
     result, einwire_s = timed(client.einsum, EQUATION, *operands, order="C")
+    run = client.last_run()
 np.testing.assert_allclose(result, expected, atol=1e-11)
 
 print(f"{EQUATION} with {ORBITALS} orbitals, {integrals.nbytes >> 20} MiB each way")
 print(f"numpy.einsum   {numpy_s:6.3f} s  optimised, in this process")
-print(f"client.einsum  {einwire_s:6.3f} s  on {device.kind} ({device.name}), transfers included")
-print(f"The results agree to {np.abs(result - expected).max():.0e}.")
+print(f"einwire        {run.seconds:6.3f} s  computing on {run.engine} ({device.name})")
+print(f"               {einwire_s:6.3f} s  for the whole call, with its transfers")
+print(f"The results agree: the largest difference is {np.abs(result - expected).max():.1g}.")

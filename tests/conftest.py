@@ -7,7 +7,7 @@ import pytest
 
 import einwire
 from einwire.v1.service_pb2_grpc import TensorServiceStub
-from servers import CUDA_MODEL, running
+from servers import GPU_MODEL, running
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -23,7 +23,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         default="cpu",
-        help="where every test's server computes: cpu, cuda[:N], or cuda-model (no GPU needed)",
+        help="where the servers compute: cpu, cuda[:N], rocm[:N], cuda-model or rocm-model",
     )
 
 
@@ -31,9 +31,10 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("EINWIRE_")]:
         del os.environ[name]
     device = config.getoption("--device")
-    if device == "cuda-model":
-        sys.path.insert(0, str(CUDA_MODEL))
-        os.environ["PYTHONPATH"] = str(CUDA_MODEL)
+    if device.endswith("-model"):
+        os.environ["GPU_MODEL"] = device.removesuffix("-model")
+        sys.path.insert(0, str(GPU_MODEL))
+        os.environ["PYTHONPATH"] = str(GPU_MODEL)
     os.environ["EINWIRE_DEVICE"] = device.removesuffix("-model")
 
 

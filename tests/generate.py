@@ -7,6 +7,18 @@ import ml_dtypes
 import numpy as np
 
 TYPES = [*map(np.dtype, [*"?bhiqBHIQefdFD", ml_dtypes.bfloat16])]
+NARROW = [
+    np.dtype(f"float{name}")
+    for name in (
+        "8_e4m3fn",
+        "8_e5m2",
+        "8_e4m3fnuz",
+        "8_e5m2fnuz",
+        "6_e2m3fn",
+        "6_e3m2fn",
+        "4_e2m1fn",
+    )
+]
 
 
 @dataclass

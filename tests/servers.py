@@ -13,7 +13,7 @@ import grpc
 import psutil
 
 EINWIRE = [sys.executable, "-m", "einwire"]
-CUDA_MODEL = Path(__file__).with_name("cuda_model")
+GPU_MODEL = Path(__file__).with_name("gpu_model")
 
 
 @dataclass

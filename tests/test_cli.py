@@ -1,6 +1,7 @@
 """The einwire command, run as a process."""
 
 import io
+import json
 import os
 import pickle
 import re
@@ -68,6 +69,34 @@ def test_empty_and_scalar_files(server):
     assert done.stdout == b"[0. 0.]\n"
 
 
+def test_standard_output_gets_every_value_and_is_appended_to(server):
+    np.save("long.npy", np.arange(2000) / 3)
+    printed = run("einsum", "i", "long.npy", "--server", server.address).stdout.strip(b"[]\n")
+    np.testing.assert_array_equal(np.array(printed.split(), float), np.arange(2000) / 3)
+    Path("log").write_bytes(b"kept")
+    with open("log", "ab") as log:
+        arguments = ["ij", "a.npy", "-o", "/dev/stdout", "--server", server.address]
+        subprocess.run([*EINWIRE, "einsum", *arguments], stdout=log, check=True)
+    assert Path("log").read_bytes() == b"kept" + saved(A)
+
+
+def test_explain_takes_shapes_as_people_write_them(server):
+    shapes = ["512x64", "(64, 8)", " 8 X 2", "[2,]", "()"]
+    done = run("explain", "ij,jk,kl,l,->i", *shapes, "--dtype=bfloat16", "--server", server.address)
+    assert re.search(r"flops +[\d,]+\n.*bfloat16", done.stdout.decode(), re.S)
+
+
+def test_info(server):
+    assert re.search(rb"float8_e5m2 +widened", run("info", "--server", server.address).stdout)
+    found = json.loads(run("info", "--json", "--server", server.address).stdout)
+    assert (found["dtypes"]["float32"]["level"], found["limits"]["rank"]) == ("native", 64)
+
+
+def test_doctor():
+    done = run("doctor")
+    assert (done.returncode, b"checks passed" in done.stdout) == (0, True)
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("unpickled",)
@@ -119,6 +148,10 @@ def test_a_bad_file_is_named(content, words):
         (("einsum", "ij", "a.npy", "-o", "."), "is a folder"),
         (("einsum", "ij", "a.npy", "-o", "c.npy", "--server", "unix:nobody"), "unix:nobody"),
         (("einsum", "ij", "a.npy", "-o", "c.npy", "--dtype", "int8"), "float64 to int8"),
+        (("explain", "ij", "1,024x3"), "operand 0.*not a shape"),
+        (("explain", "ij", "3 4"), "not a shape"),
+        (("explain", "i", "3", "--dtype", "fp8"), "fp8.*float8_e4m3fn"),
+        (("doctor", "--device", "tpu"), "tpu"),
         (("serve", "--listen", "50051"), "HOST:PORT"),
         (("serve", "--listen", "127.0.0.1:99999"), "HOST:PORT"),
         (("serve", "--listen", "unix:missing/socket"), "No such file"),

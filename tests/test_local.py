@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,31 @@ def test_a_private_server_ends_with_its_client(device):
 def test_a_forgotten_client_ends_its_server(device):
     assert einwire.local(device=device).einsum("i->", np.ones(3)) == 3
     assert private_servers(os.getpid()) == []
+
+
+@pytest.mark.parametrize("folder", ["a#b?c %41", "long" * 30])
+def test_any_temporary_folder_will_do(tmp_path_factory, monkeypatch, folder):
+    path = tmp_path_factory.getbasetemp() / folder
+    path.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(path))
+    with einwire.local(device="cpu") as client:
+        assert client.einsum("i->", [1, 2]) == 3
+
+
+FORKING_CLIENT = """
+import multiprocessing, einwire
+client = einwire.local(device="cpu", timeout=30)
+def square(n):
+    return int(client.einsum(",", n, n))
+for _ in range(3):
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        print(square(2), sum(pool.map(square, range(10))))
+"""
+
+
+def test_a_client_works_in_forked_children_and_afterwards():
+    output = subprocess.check_output([sys.executable, "-c", FORKING_CLIENT], text=True, timeout=100)
+    assert output == "4 285\n" * 3
 
 
 KILLED_CLIENT = """

@@ -1,12 +1,17 @@
 """The memory budget, and tensors past protobuf's limit."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 
 import einwire
+from einwire.v1.service_pb2 import ExchangeRequest
+from einwire.v1.service_pb2_grpc import TensorServiceStub
 from einwire_server import machine
+from einwire_server.rpc import watchdog
 from einwire_server.runtime.budget import Budget
 from einwire_server.runtime.control import Control
 from servers import growth, running
@@ -56,6 +61,43 @@ def test_a_call_has_its_own_limit(client):
     with pytest.raises(einwire.ResourceExhausted, match="memory_limit is 1 MiB"):
         client.einsum("i,j->ij", vector, vector, memory_limit="1MiB")
     assert client.einsum("i,j->ij", vector, vector, memory_limit="9MiB").all()
+
+
+def test_a_stalled_upload_gives_its_memory_back_at_its_deadline(small_server, small):
+    operand = {"spec": {"dtype": "DATA_TYPE_INT8", "sizes": [99 * MIB]}, "streamed_bytes": 99 * MIB}
+    batch = {
+        "operations": [{"einsum": {"subscripts": "i->i", "operands": [operand]}}],
+        "timeout_seconds": 0.3,
+    }
+    done = threading.Event()
+
+    def stall():
+        yield ExchangeRequest(batch=batch)
+        done.wait()
+
+    with small_server.channel() as channel:
+        with pytest.raises(grpc.RpcError) as caught:
+            next(TensorServiceStub(channel).Exchange(stall(), timeout=60))
+        assert caught.value.code() is grpc.StatusCode.CANCELLED
+        assert small.einsum("i->", np.ones(8 * MIB)) == 8 * MIB
+        done.set()
+
+
+def test_a_stalled_transfer_is_cancelled_only_while_others_wait(monkeypatch):
+    monkeypatch.setattr(watchdog, "STALL_S", 0)
+    others_wait, cancelled = threading.Event(), threading.Event()
+    with watchdog.Watchdog(others_wait.is_set).watch(Control(lambda: True), cancelled.set) as one:
+        next(one.track([b"first", b"never taken"]))
+        assert not cancelled.wait(0.6)
+        others_wait.set()
+        assert cancelled.wait(20)
+
+
+def test_threads_do_not_each_keep_the_memory_that_they_freed(small_server, small):
+    ones = np.ones(3 * MIB)
+    with growth(small_server.process.pid) as rise, ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(lambda _: small.einsum("i,i->i", ones, ones).all(), range(32)))
+    assert rise[0] < 400 * MIB
 
 
 def test_calls_that_do_not_fit_together_take_turns(small_server, small):

@@ -9,14 +9,14 @@ import pytest
 import generate
 import oracle
 from einwire import Descriptor
-from einwire.tensor import dtypes, subscripts
+from einwire.tensor import dtypes, precision, subscripts
 from einwire.tensor.path import Search
 from einwire.wire import arrays
-from einwire_server.backends import open_backend
+from einwire_server.backends import gpu_tables, open_backend
 from einwire_server.backends.cpu import CpuBackend, cpu_engine
 from einwire_server.plan import cost, planner
 from einwire_server.plan.layout import Tensor, coalesce
-from einwire_server.plan.problem import Problem
+from einwire_server.plan.problem import Problem, Update
 from einwire_server.plan.steps import Op
 
 
@@ -25,10 +25,10 @@ def backend(device):
     return open_backend(device, threads=3)
 
 
-def problem(equation, descriptors, dtype=None, **options):
+def problem(equation, descriptors, **options):
     resolved = subscripts.resolve(subscripts.parse(equation), [d.sizes for d in descriptors])
-    dtype = dtype or dtypes.promote(d.dtype for d in descriptors)
-    return Problem(resolved, tuple(descriptors), np.dtype(dtype), **options)
+    types = precision.of_einsum([d.dtype for d in descriptors], None, None)
+    return Problem(resolved, tuple(descriptors), types, **options)
 
 
 def plan(equation, sizes, dtype="float32", threads=1, **options):
@@ -68,7 +68,7 @@ def test_any_choice_of_recipe_and_tiles_is_right(backend, monkeypatch, seed):
         view = chosen.result
         got, memory = arrays.allocate(Descriptor(view.dtype, view.sizes, view.strides))
         arrays.fill(memory, backend.download(backend.run(chosen, buffers, int), len(memory)))
-        oracle.assert_einsum(got, case.operands, case.terms, case.output, asked.dtype)
+        oracle.assert_einsum(got, case.operands, case.terms, case.output, asked.result.dtype)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_given_path_is_followed():
     assert plan("ij,jk,k->i", sizes, optimize=Search.AUTO).flops == 4 * 100**2
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int16", "float8_e5m2"])
 @pytest.mark.parametrize("equation", ["njmi,kmln->lkji", "pqrs,pi,qj,rk,sl->ijkl", "abcd->db"])
 def test_a_run_allocates_no_more_than_its_plan_says(equation, dtype):
     chosen = plan(equation, 28, dtype, threads=2)
@@ -170,4 +170,32 @@ def test_a_run_allocates_no_more_than_its_plan_says(equation, dtype):
     backend.run(chosen, buffers, int)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= chosen.work_bytes + (128 << 10)
+    assert peak <= chosen.work_bytes + (32 << 10)  # Python's own objects
+
+
+@pytest.mark.parametrize(
+    "engine", [gpu_tables.cuda_engine(90, cutensor=False), gpu_tables.rocm_engine()]
+)
+def test_alpha_and_beta_go_into_the_gemm_where_the_engine_takes_them(engine):
+    asked = problem(
+        "ik,kj,ij->ij", [Descriptor("float16", (2048, 2048))] * 3, update=Update(0.5, 3)
+    )
+    copy, gemm = steps(planner.plan(asked, engine))
+    assert (copy.op, gemm.op, gemm.alpha, gemm.beta) == (Op.COPY, Op.GEMM, 0.5, 3)
+    assert copy.target.buffer == gemm.target.buffer != 2
+
+
+def test_int8_goes_to_cublas_as_it_is_only_if_aligned():
+    engine = gpu_tables.cuda_engine(90, cutensor=False)
+    for k, inputs in [(4096, "int8"), (4094, "float64")]:
+        chosen = planner.plan(problem("ik,jk->ij", [Descriptor("int8", (4096, k))] * 2), engine)
+        assert {step.kind.inputs.name for step in steps(chosen) if step.kind} == {inputs}
+
+
+def test_planning_stops_at_its_checkpoint():
+    calls = iter(range(50))
+    ring = ",".join(chr(200 + i) + chr(200 + (i + 1) % 300) for i in range(300))
+    with pytest.raises(StopIteration):
+        planner.plan(
+            problem(ring, [Descriptor("float32", (9, 9))] * 300), cpu_engine(1), calls.__next__
+        )

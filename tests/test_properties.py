@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import einwire
 import generate
 import oracle
 
@@ -111,6 +112,13 @@ def test_a_network_with_loops(client, optimize):
     edges = [(differ, [i, (i + 1) % 14]) for i in range(14)]
     edges += [(anything, [i, (i + 5) % 14]) for i in range(14)]
     assert client.einsum(*itertools.chain(*edges), [], optimize=optimize) == 3**14 + 3
+
+
+def test_a_hopeless_network_is_refused(client):
+    random, ones = np.random.default_rng(0), np.ones((2, 2, 2))
+    network = [x for _ in range(1000) for x in (ones, random.choice(250, 3, replace=False))]
+    with pytest.raises(einwire.ResourceExhausted, match="densely connected"):
+        client.einsum(*network, [])
 
 
 def test_rank_64(client):

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
-import grpc
 from numpy.typing import DTypeLike
 
 from . import _arguments, _operations
@@ -19,21 +18,17 @@ from ._capabilities import (
     decode_support,
     support_request,
 )
+from ._connection import Connection
 from ._plan import Plan, decode_plan
 from ._private_server import PrivateServer
 from ._progress import Progress
-from ._streams import StreamPool
 from .tensor.dtypes import Array, Casting
 from .tensor.errors import InvalidArgument, Unavailable, quoted
-from .v1 import capabilities_pb2, service_pb2, service_pb2_grpc
-from .wire import settings, status
+from .v1 import capabilities_pb2, service_pb2
+from .wire import settings
 from .wire.frames import frames
 
 Modes: TypeAlias = str | Sequence[int]
-
-# The plan of a large network is the longest reply.
-_REPLY_LIMIT_BYTES = 64 << 20
-_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\])(:\d+)?", re.I)
 
 
 class Client:
@@ -44,17 +39,9 @@ class Client:
     ) -> None:
         self._address = address
         self._timeout = _arguments.read_timeout(timeout)
-        options = [
-            *settings.WINDOW_OPTIONS,
-            ("grpc.max_receive_message_length", _REPLY_LIMIT_BYTES),
-        ]
-        if _LOOPBACK.fullmatch(address):
-            options.append(("grpc.enable_http_proxy", 0))
-        channel = grpc.insecure_channel(address, options)
-        self._stub = service_pb2_grpc.TensorServiceStub(channel)  # type: ignore[no-untyped-call]
-        self._streams = StreamPool(channel, address)
+        self._connection = Connection(address, on_close)
         self._this_thread = threading.local()
-        self._close = weakref.finalize(self, _close, os.getpid(), self._streams, channel, on_close)
+        self._close = weakref.finalize(self, self._connection.close)
 
     def einsum(
         self,
@@ -182,7 +169,7 @@ class Client:
         )
         (operation,) = service_pb2.Batch.FromString(request.batch).operations
         question = service_pb2.ExplainRequest(operation=operation)
-        reply = self._ask(self._stub.Explain, question, timeout)
+        reply = self._ask("Explain", question, timeout)
         return decode_plan(reply, operation.einsum, request.labels)
 
     def last_run(self) -> Run | None:
@@ -192,7 +179,7 @@ class Client:
     def capabilities(self, *, timeout: float | None = None) -> Capabilities:
         """Ask the server for its version, devices, types and limits."""
         question = capabilities_pb2.GetCapabilitiesRequest()
-        return decode_capabilities(self._ask(self._stub.GetCapabilities, question, timeout))
+        return decode_capabilities(self._ask("GetCapabilities", question, timeout))
 
     def check_support(
         self,
@@ -208,7 +195,7 @@ class Client:
             question = support_request(a_type, b_type, dtype, compute)
         except InvalidArgument as unknown:
             return Support("unsupported", reason=str(unknown))
-        return decode_support(self._ask(self._stub.CheckSupport, question, timeout).support)
+        return decode_support(self._ask("CheckSupport", question, timeout).support)
 
     def supports(
         self,
@@ -224,11 +211,8 @@ class Client:
             self.check_support(a_type, b_type, dtype=dtype, compute=compute, timeout=timeout)
         )
 
-    def _ask(self, method: Callable[..., Any], question: object, timeout: float | None) -> Any:
-        try:
-            return method(question, timeout=self._begin(timeout))
-        except grpc.RpcError as failure:
-            raise status.error_from(failure, self._address) from None
+    def _ask(self, method: str, question: object, timeout: float | None) -> Any:
+        return self._connection.ask(method, question, self._begin(timeout))
 
     def _compute(self, call: Call, timeout: float | None, progress: bool = False) -> Any:
         bar = Progress() if progress else None
@@ -246,7 +230,7 @@ class Client:
             header += service_pb2.Batch(timeout_seconds=timeout_s).SerializeToString()
         if bar:
             upload = bar.track("sending", upload, call.request.upload_bytes)
-        with self._streams.lend(timeout_s) as stream:
+        with self._connection.lend_stream(timeout_s) as stream:
             stream.send(frames(header, upload))
             reply = stream.replies.header()
             if reply is None:
@@ -276,16 +260,6 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<einwire.Client of {self._address}{'' if self._close.alive else ', closed'}>"
-
-
-def _close(
-    owner_pid: int, streams: StreamPool, channel: grpc.Channel, then: Callable[[], None] | None
-) -> None:
-    if os.getpid() == owner_pid:
-        streams.close()
-        channel.close()
-        if then:
-            then()
 
 
 def connect(address: str | None = None, *, timeout: float | None = None) -> Client:

@@ -4,6 +4,8 @@ import html
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ._tables import format_modes
+
 _MOST_OPERANDS = 128
 _LONGEST_LABEL = 14
 _COLUMN, _ROW = 130, 30
@@ -37,8 +39,7 @@ def contraction_tree(
         ends = [draw(child) for child in node.children]
         x = 4 + node.depth * _COLUMN
         y = sum(y for _, y in ends) / len(ends) if ends else (next(rows) + 0.5) * _ROW
-        separator = "" if all(len(m) == 1 and not m.isdigit() for m in node.modes) else ","
-        whole = node.title + (separator.join(node.modes) or "scalar")
+        whole = node.title + (format_modes(node.modes) or "scalar")
         text = whole if len(whole) <= _LONGEST_LABEL else f"{whole[: _LONGEST_LABEL - 1]}…"
         width = 12 + 7.3 * len(text)
         shapes.extend(f'<path d="M{a} {b} H{x - 10} V{y} H{x}"/>' for a, b in ends)
@@ -51,7 +52,7 @@ def contraction_tree(
 
     right, _ = draw(live[0])
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{right + 4}" height="{len(inputs) * _ROW}" '
-        'fill="none" stroke="currentColor" font-family="monospace" font-size="12" role="img" '
-        f'aria-label="contraction tree">{"".join(shapes)}</svg>'
+        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="contraction tree" '
+        f'width="{right + 4}" height="{len(inputs) * _ROW}" fill="none" stroke="currentColor" '
+        f'font-family="monospace" font-size="12">{"".join(shapes)}</svg>'
     )

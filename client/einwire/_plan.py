@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ._drawing import contraction_tree
-from ._tables import format_seconds, table
+from ._tables import format_modes, format_seconds, table
 from .tensor.units import format_bytes
 from .v1 import plan_pb2, service_pb2
 from .wire import messages
@@ -20,8 +20,7 @@ class Axis:
     size: int
 
     def __str__(self) -> str:
-        separator = "" if all(len(mode) == 1 and not mode.isdigit() for mode in self.modes) else ","
-        return f"{self.role}[{separator.join(self.modes)}]={self.size}"
+        return f"{self.role}[{format_modes(self.modes)}]={self.size}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +39,7 @@ class Step:
     op: str
     engine: str
     tiles: int
+    tiled_modes: tuple[str, ...]
     seconds: float
     axes: tuple[Axis, ...]
     operands: tuple[Operand, ...]
@@ -84,7 +84,7 @@ class Plan:
                 step.op,
                 step.engine,
                 format_seconds(step.seconds),
-                step.tiles,
+                f"{step.tiles} over {format_modes(step.tiled_modes)}" if step.tiled_modes else 1,
                 " ".join(map(str, step.axes)),
             )
             for number, operand in enumerate(step.operands, 1):
@@ -105,11 +105,11 @@ def decode_plan(
     """Convert the reply, and give the request's numbered modes their labels back."""
     names = {str(mode): label for mode, label in enumerate(labels)}
 
+    def named(modes: Sequence[str]) -> tuple[str, ...]:
+        return tuple(names.get(mode, mode) for mode in modes)
+
     def step(message: plan_pb2.PlanStep) -> Step:
-        axes = (
-            Axis(axis.role, tuple(names.get(mode, mode) for mode in axis.modes), axis.size)
-            for axis in message.axes
-        )
+        axes = (Axis(axis.role, named(axis.modes), axis.size) for axis in message.axes)
         operands = (
             Operand(operand.name, messages.dtype_name(operand.dtype), tuple(operand.strides))
             for operand in message.operands
@@ -118,6 +118,7 @@ def decode_plan(
             message.op,
             message.engine,
             message.tile_count,
+            named(message.tiled_modes),
             message.seconds,
             tuple(axes),
             tuple(operands),

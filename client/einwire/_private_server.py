@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import urllib.parse
 import weakref
 
 from .tensor.errors import Unavailable
@@ -29,8 +30,10 @@ class PrivateServer:
             "memory_limit": _as_text(memory_limit),
             "device_memory_limit": _as_text(device_memory_limit),
         }
-        self._folder = tempfile.mkdtemp(prefix="einwire-")
-        self.address = f"unix:{self._folder}/socket"
+        # A socket's whole path may have only about 100 bytes.
+        short = len(os.fsencode(tempfile.gettempdir())) < 70
+        self._folder = tempfile.mkdtemp(prefix="einwire-", dir=None if short else "/tmp")
+        self.address = f"unix:{urllib.parse.quote(self._folder)}/socket"
         self._process = subprocess.Popen(
             # -P keeps the user's working folder, and any numpy.py in it, off the import path.
             [sys.executable, "-P", "-m", "einwire_server", self._folder, json.dumps(options)],

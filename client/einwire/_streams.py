@@ -114,7 +114,10 @@ class StreamPool:
             return False
         return True
 
-    def close(self) -> None:
-        """Close the idle streams."""
+    def close(self) -> bool:
+        """Close the idle streams, and say whether there were any."""
+        count = 0
         while (stream := self._pop()) is not None:
             stream.close()
+            count += 1
+        return count > 0

@@ -1,4 +1,4 @@
-"""Plain-text tables."""
+"""Plain-text tables, and the values in them."""
 
 from collections.abc import Sequence
 
@@ -16,3 +16,9 @@ def format_seconds(seconds: float) -> str:
         if seconds >= length:
             return f"{float(f'{seconds / length:.3g}'):g} {unit}"
     return f"{seconds * 1e6:.0f} us"
+
+
+def format_modes(modes: Sequence[str]) -> str:
+    """Write labels as "ijk", or as "0,10,2" if they are not all single letters."""
+    letters = all(len(mode) == 1 and not mode.isdigit() for mode in modes)
+    return ("" if letters else ",").join(modes)

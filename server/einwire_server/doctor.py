@@ -15,14 +15,13 @@ _PACKAGES = ("einwire", "numpy", "ml_dtypes", "grpcio", "protobuf", "opt_einsum"
 
 def report(device_name: str) -> None:
     """Print what is installed and how each check went, and raise if one failed."""
+    backend = backends.open_backend(device_name, machine.core_count())
     print(f"system:   {platform.platform()}, Python {platform.python_version()}")
     print("packages:", ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
     print(
         f"host:     {machine.processor_name()}, {machine.core_count()} cores, "
-        f"{format_bytes(machine.total_bytes())}",
-        flush=True,
+        f"{format_bytes(machine.total_bytes())}"
     )
-    backend = backends.open_backend(device_name, machine.core_count())
     device = backend.device
     print(f"device:   {device.kind}, {device.name}, {format_bytes(device.memory_bytes)}")
     print("using:   ", ", ".join(map(" ".join, device.libraries.items())))

@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import threading
+import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -38,7 +39,7 @@ def needing_the_server_extra() -> Iterator[None]:
         ) from None
 
 
-def start(options: Options) -> tuple["grpc.Server", str]:
+def start(options: Options, *, private: bool = False) -> tuple["grpc.Server", str]:
     """Start a server, and return it with its real address."""
     with needing_the_server_extra():
         from . import backends, machine
@@ -52,13 +53,17 @@ def start(options: Options) -> tuple["grpc.Server", str]:
     threads = _threads(options.get("threads") or str(machine.core_count()))
     machine.tune_allocator()
     backend = backends.start_backend(options.get("device") or "auto", threads)
+    machine.release_freed_memory()
     device = backend.device
     device_bytes = _size(options, "device_memory_limit", "90%", device.memory_bytes)
     if device.kind == "cpu":
         budget = Budget(host_bytes, "--memory-limit", machine.available_bytes)
     else:
+        backend.limit_memory(device_bytes)
         budget = Budget(device_bytes, "--device-memory-limit")
-    service = TensorService(Runner(backend, budget), unary_bytes, host_bytes)
+    service = TensorService(
+        Runner(backend, budget, client_is_here=private), unary_bytes, host_bytes
+    )
     started = listen(service, (options.get("listen") or DEFAULT_ADDRESS).strip(), unary_bytes)
     _log.info(
         "computing on %s (%s) within %s", device.kind, device.name, format_bytes(budget.limit_bytes)
@@ -111,7 +116,9 @@ def serve_privately(folder: str, options: Options) -> None:
     watcher = threading.Thread(target=end_with_client)
     watcher.start()
     try:
-        started.append(start({**options, "listen": f"unix:{folder}/socket"}))
+        started.append(
+            start({**options, "listen": f"unix:{urllib.parse.quote(folder)}/socket"}, private=True)
+        )
         report = {}
     except Error as error:
         report = {"error": str(error), "code": error.code.name}

@@ -57,10 +57,18 @@ def processor_name() -> str:
 def tune_allocator() -> None:
     """Fix glibc's thresholds. Left to adapt, they make every call fault its pages in anew."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 << 20)
         libc.mallopt(trim_threshold, 128 << 20)
+        # Each thread's own arena would keep that much freed memory, far past the budget in all.
+        libc.mallopt(arena_max, 1)
+
+
+def release_freed_memory() -> None:
+    """Give back to the system what the allocator has kept for reuse."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _memory_limits() -> Iterator[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """Contract .npy files."""
 
 import argparse
+import contextlib
 import signal
 import sys
 from pathlib import Path
@@ -57,4 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         npy.save(arguments.output, np.asarray(result))
     else:
-        print(result)
+        # A terminal gets NumPy's summary, and a pipe or a file gets every value in full.
+        whole = np.printoptions(threshold=sys.maxsize, floatmode="unique")
+        with contextlib.nullcontext() if sys.stdout.isatty() else whole:
+            print(result)

@@ -84,7 +84,7 @@ def save(path: Path, array: Array) -> None:
         array = array.astype(dtypes.FLOAT32)
     try:
         if _is_stream(path):
-            with path.open("wb") as file:
+            with path.open("ab") as file:
                 _write(file, array)
         else:
             _replace(path.resolve(), array)
@@ -94,7 +94,7 @@ def save(path: Path, array: Array) -> None:
 
 def _is_stream(path: Path) -> bool:
     """Say whether this is a pipe or a device, such as /dev/stdout, which must not be replaced."""
-    return path.exists() and not path.is_file()
+    return str(path).startswith(("/dev/std", "/dev/fd/")) or (path.exists() and not path.is_file())
 
 
 def _replace(target: Path, array: Array) -> None:

@@ -20,6 +20,10 @@ class Search(enum.IntEnum):
 
 def check_path(path: Path, operand_count: int) -> None:
     """Refuse a path that does not contract all operands into one."""
+    if len(path) > 2 * operand_count:
+        raise InvalidArgument(
+            f"the path has {len(path)} steps, past the limit of 2 for each operand"
+        )
     remaining = operand_count
     for number, step in enumerate(path):
         if not step or len(set(step)) != len(step):

@@ -1,4 +1,4 @@
-"""Types under 8 bits: a byte for each element in memory, and packed, low bits first, on the wire."""
+"""Types under 8 bits: a byte an element in memory, and packed, low bits first, on the wire."""
 
 import math
 from collections.abc import Iterable, Iterator

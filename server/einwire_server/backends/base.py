@@ -44,6 +44,9 @@ class Backend(abc.ABC):
     # What is missing or was withdrawn, and why.
     notes: list[str]
 
+    def limit_memory(self, byte_count: int) -> None:  # noqa: B027
+        """Keep freed memory that the backend caches within the budget too."""
+
     @abc.abstractmethod
     def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
         """Return a buffer that holds these pieces, which together have `byte_count` bytes."""

@@ -1,4 +1,4 @@
-"""Scaling an engine's rates to the device at hand, by timing a few plans against their estimates."""
+"""Scaling an engine's rates to its device, by timing a few plans against their estimates."""
 
 import dataclasses
 import math

@@ -22,7 +22,7 @@ def widening(narrow: DType, target: DType) -> Array:
 
 
 def narrowing(narrow: DType) -> Array:
-    """Return the code for each key: a double's bits from KEY_SHIFT up, the last set if any below is."""
+    """Return each key's code. A key is a double's top bits, the last set if any lower one is."""
     doubles = (np.arange(1 << 64 - KEY_SHIFT, dtype=np.uint64) << KEY_SHIFT).view(np.float64)
     with np.errstate(all="ignore"):
         return doubles.astype(narrow).view(np.uint8)

@@ -201,7 +201,7 @@ def _look_up(table: Array, codes: Array, target: Array) -> None:
     with np.nditer(
         [codes.view(dtypes.UINT8), target],
         ["external_loop", "buffered"],
-        [["readonly", "contig"], ["writeonly", "contig"]],
+        [["readonly", "contig"], ["writeonly", "contig"]],  # type: ignore[list-item]
         [np.intp, table.dtype],
         buffersize=_LOOKUP_ELEMENTS,
     ) as blocks:

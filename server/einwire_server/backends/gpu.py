@@ -29,6 +29,9 @@ PLATFORM = "rocm" if runtime.is_hip else "cuda"
 _WORKER_COUNT = 4
 # Launches run ahead of the GPU, and cannot be cancelled; they wait for it about this often.
 _RUN_AHEAD_S = 0.5
+# Conversion tables, and the workspace of CuPy's own reductions.
+_UNPLANNED_BYTES = 32 << 20
+_POLL_S = 0.1
 
 
 class _Worker:
@@ -118,6 +121,11 @@ class GpuBackend(Backend):
         self.notes.append(f"cuTENSOR is not in use, so cuBLAS does every product: {reason}")
         return {}
 
+    def limit_memory(self, byte_count: int) -> None:
+        # The pool keeps freed blocks for each stream, and gives them up only at its limit.
+        with self._device:
+            cupy.get_default_memory_pool().set_limit(byte_count + _UNPLANNED_BYTES)
+
     def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
         return self._transfers.upload(byte_count, pieces)
 
@@ -130,14 +138,18 @@ class GpuBackend(Backend):
             return int(values.min()), int(values.max())
 
     def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
-        with self._worker() as worker:
+        with self._worker(checkpoint) as worker:
             run_stage = functools.partial(worker.run_stage, checkpoint)
             return run_stages(plan, operands, _allocate, run_stage)
 
     @contextlib.contextmanager
-    def _worker(self) -> Iterator[_Worker]:
+    def _worker(self, checkpoint: Checkpoint = lambda: None) -> Iterator[_Worker]:
         """Lend a worker whose stream is current, and starts after the uploads so far."""
-        worker = self._workers.get()
+        worker = None
+        while worker is None:
+            checkpoint()
+            with contextlib.suppress(queue.Empty):
+                worker = self._workers.get(timeout=_POLL_S)
         try:
             with self._device, worker.stream:
                 worker.stream.wait_event(self._transfers.uploaded())

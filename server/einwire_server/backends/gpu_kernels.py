@@ -15,12 +15,15 @@ from .base import scale
 SUM_OF_PRODUCTS = cupy.ReductionKernel(
     "T x, T y", "T z", "x * y", "a + b", "z = a", "0", "einwire_sum_of_products"
 )
+# With one input CuPy may use CUB, which writes as if the target were contiguous. So this has two.
+STRIDED_SUM = cupy.ReductionKernel("T x, T y", "T z", "x", "a + b", "z = a", "0", "einwire_sum")
 WIDEN = cupy.ElementwiseKernel("uint8 code, raw T table", "T y", "y = table[code]", "einwire_widen")
 NARROW = cupy.ElementwiseKernel(
     "T x, raw uint8 table",
     "uint8 code",
     "const unsigned long long bits = __double_as_longlong(static_cast<double>(x));"
-    f"code = table[(bits >> {conversions.KEY_SHIFT}) | ((bits << {64 - conversions.KEY_SHIFT}) != 0)]",
+    f"const bool sticky = (bits << {64 - conversions.KEY_SHIFT}) != 0;"
+    f"code = table[(bits >> {conversions.KEY_SHIFT}) | sticky]",
     "einwire_narrow",
 )
 
@@ -73,6 +76,8 @@ def _reduce(sources: Sequence[cupy.ndarray], target: cupy.ndarray) -> None:
     summed = tuple(range(target.ndim, sources[0].ndim))
     if len(sources) == 2:
         SUM_OF_PRODUCTS(*sources, out=target, axis=summed)
+    elif not target.flags.c_contiguous:
+        STRIDED_SUM(*sources, *sources, out=target, axis=summed)
     elif target.dtype == dtypes.BOOL:
         sources[0].any(axis=summed, out=target)
     else:

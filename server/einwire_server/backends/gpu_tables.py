@@ -96,7 +96,7 @@ _GPU = Engine(
     gemm_types=(),
     rates=Rates(
         call_s=8e-6,
-        # Also steers small products to BLAS, which keeps subnormals where CuPy's kernels flush them.
+        # Also steers small products to BLAS, which keeps subnormals where CuPy flushes them.
         reduce_call_s=40e-6,
         fan_out_s=0.0,
         memory_s=0.4e-12,

@@ -147,7 +147,7 @@ class Lowering:
         steps = (step for body in bodies for step in body.steps)
         if not all(blas.is_runnable(step) for step in steps if step.op is Op.GEMM):
             return None
-        loops = [Loop(body.region.counts, tuple(body.steps)) for body in bodies]
+        loops = [Loop(body.region.counts, tuple(body.steps), grid.cut) for body in bodies]
         return self._stage(loops, max(body.scratch_bytes for body in bodies))
 
     def _stage(self, loops: Sequence[Loop], scratch_bytes: int) -> Stage:

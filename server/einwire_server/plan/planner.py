@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.tensor.path import Path
 from einwire.tensor.units import format_bytes
 
-from . import cost, exact, ordering, schedule, support
+from . import cost, exact, ordering, pairs, schedule, support
 from .engine import Engine
 from .layout import Modes, Tensor, dense, volume
 from .lowering import Lowering
@@ -36,15 +36,15 @@ _EFFORT = 400
 _ROW_MAJOR_BONUS = 1.05
 
 
-def plan(problem: Problem, engine: Engine) -> Plan:
-    """Return the steps that compute `problem` fastest on `engine`, by the cost model."""
+def plan(problem: Problem, engine: Engine, checkpoint: Callable[[], None] = lambda: None) -> Plan:
+    """Return the fastest steps by the cost model. `checkpoint` may raise to stop the planning."""
     support.check_types((d.dtype for d in problem.operands), problem.precision, engine)
-    return _Planner(problem, engine).plan()
+    return _Planner(problem, engine, checkpoint).plan()
 
 
 class _Planner:
-    def __init__(self, problem: Problem, engine: Engine) -> None:
-        self._problem, self._engine = problem, engine
+    def __init__(self, problem: Problem, engine: Engine, checkpoint: Callable[[], None]) -> None:
+        self._problem, self._engine, self._checkpoint = problem, engine, checkpoint
         self._dtype, _, self._accumulator, _ = problem.precision
         self._update = problem.update or Update()
         self._factor_count = 2 if problem.update else len(problem.operands)
@@ -108,7 +108,7 @@ class _Planner:
         return min([*self._fused(inputs, output, c), apart], key=lambda r: self._finish(r).seconds)
 
     def _operand(self, index: int, dtype: DType) -> Route:
-        """Take an operand's diagonals, drop its broadcast axes, and cast it to `dtype` if need be."""
+        """Take an operand's diagonals, drop its broadcast axes, and cast it if need be."""
         problem = self._problem
         descriptor = problem.operands[index]
         packed = descriptor.dtype == dtypes.INT8X4
@@ -156,10 +156,11 @@ class _Planner:
 
         terms = [tuple(m for m in leaf.tensor.strides if uses[m] > 1) for leaf in leaves]
         given = self._factor_count
-        pairs = ordering.choose_pairs(terms[:given], output, self._sizes, self._problem.optimize)
-        self._path = ordering.as_path(pairs, given) or self._path
-        pairs = ordering.with_scalars(pairs, given, len(leaves) - given)
-        pairings = list(ordering.pairings(terms, output, self._sizes, pairs))
+        how = self._problem.optimize
+        order = ordering.choose_pairs(terms[:given], output, self._sizes, how, self._checkpoint)
+        self._path = pairs.as_path(order, given) or self._path
+        order = pairs.with_scalars(order, given, len(leaves) - given)
+        pairings = list(pairs.pairings(terms, output, self._sizes, order))
         for pairing in pairings:
             self._check_size(tuple(pairing.kept), self._accumulator, "an intermediate")
         routes = [
@@ -193,6 +194,7 @@ class _Planner:
 
     def _product(self, inputs: Sequence[list[Route]], goals: Sequence[Goal]) -> list[Route]:
         modes = {mode for routes in inputs for mode in routes[0].tensor.strides}
+        self._checkpoint()
         multiply_adds = volume(modes, self._sizes)
         self._multiply_adds += multiply_adds
         if multiply_adds > _MOST_MULTIPLY_ADDS:

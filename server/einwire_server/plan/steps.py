@@ -68,6 +68,8 @@ class Loop(NamedTuple):
 
     counts: tuple[int, ...]
     steps: tuple[Step, ...]
+    # The mode that each axis of the grid cuts.
+    modes: tuple[int, ...] = ()
 
     @property
     def tiles(self) -> int:

@@ -104,7 +104,7 @@ class Body:
         return start
 
     def _scratch(self, order: Modes, dtype: DType, read_along: Modes = ()) -> Tensor:
-        """Return a tensor in scratch, padded so that reading along the given modes stays in cache."""
+        """Return a tensor in scratch, padded so that reading along some modes stays in cache."""
         strides, count = {}, 1
         for mode in reversed(order):
             if mode in read_along and count * dtype.itemsize % (2 * _LINE_BYTES) == 0:

@@ -138,7 +138,12 @@ class _Cutter:
         """Say whether partial sums of half the length would still be small beside the sources."""
         recipe = self._recipe
         shorter = min(volume(recipe.m, self._sizes), volume(recipe.n, self._sizes))
-        return volume(recipe.k, self.tile) >= 8 * shorter
+        length = volume(recipe.k, self.tile)
+        parts_bytes = (
+            2 * volume(recipe.k, self._sizes) // length * self._target.byte_count(self._sizes)
+        )
+        modest = parts_bytes <= _SCRATCH_SLACK * self._engine.tile_bytes
+        return length >= shorter * (8 if modest else 256)
 
     def _is_cheap(self, mode: int) -> bool:
         tile, tile_bytes = self.tile, self._engine.tile_bytes

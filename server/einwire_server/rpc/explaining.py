@@ -26,20 +26,23 @@ def explain(job: Job, labels: Sequence[str], engine: Engine) -> ExplainResponse:
         buffer_bytes[number], names[number] = size, f"temporary {count}"
     names |= {SCRATCH: "scratch", plan.result.buffer: "result"}
 
+    def named(modes: Sequence[int]) -> list[str]:
+        return [labels[mode] if mode < len(labels) else "part" for mode in modes]
+
     def steps(stage: Stage) -> Iterator[plan_pb2.PlanStep]:
         whole_tile = stage.loops[0].steps
         shares = [cost.step_seconds(step, buffer_bytes, engine) for step in whole_tile]
         for step, share in zip(whole_tile, shares, strict=True):
             roles, sizes, strides = _axes(step)
-            modes = ([labels[m] if m < len(labels) else "part" for m in run] for run in step.axes)
             yield plan_pb2.PlanStep(
                 op=step.op.value,
                 engine=step.kind.library if step.kind else engine.name,
                 tile_count=sum(loop.tiles for loop in stage.loops),
+                tiled_modes=named(stage.loops[0].modes),
                 seconds=stage.seconds * share / sum(shares),
                 axes=[
                     plan_pb2.PlanAxis(role=role, modes=run, size=size)
-                    for role, run, size in zip(roles, modes, sizes, strict=True)
+                    for role, run, size in zip(roles, map(named, step.axes), sizes, strict=True)
                 ],
                 operands=[
                     plan_pb2.PlanOperand(

@@ -5,6 +5,7 @@ import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 import grpc
 from grpc_reflection.v1alpha import reflection
@@ -37,7 +38,7 @@ def listen(service: TensorService, address: str, unary_limit_bytes: int) -> tupl
     )
     reflection.enable_server_reflection([settings.SERVICE, reflection.SERVICE_NAME], server)
     if address.startswith("unix:"):
-        _check_socket_path(Path(address.removeprefix("unix:").removeprefix("//")))
+        _check_socket_path(Path(unquote(address.removeprefix("unix:").removeprefix("//"))))
         _bind(server, address)
     else:
         match = re.fullmatch(r"(\[[^]]+\]|[^:/\s]+):([0-9]{1,5})", address)

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import logging
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+import cachetools
 import grpc
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
@@ -23,6 +25,7 @@ from ..runtime.control import Control
 from ..runtime.runner import Job, Output, Runner, descriptor_of
 from . import capabilities, explaining, requests, values
 from .requests import Computation, Payload
+from .watchdog import Transfer, Watchdog
 
 _log = logging.getLogger(__name__)
 _M = TypeVar("_M", bound=Message)
@@ -44,7 +47,9 @@ class TensorService:
         self._runner = runner
         self._unary_limit_bytes = unary_limit_bytes
         self._host_limit_bytes = host_limit_bytes
-        self._cached_batch = functools.lru_cache(_HEADERS_CACHED)(self._read_batch)
+        self._batches: cachetools.LRUCache[bytes, _Batch] = cachetools.LRUCache(_HEADERS_CACHED)
+        self._batches_lock = threading.Lock()
+        self._watchdog = Watchdog(runner.budget.is_contended)
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Return the handlers. They take and give bytes, so that bad ones get a proper error."""
@@ -56,7 +61,7 @@ class TensorService:
             "CheckSupport": self._check_support,
             "GetCapabilities": self._get_capabilities,
         }
-        handlers = {
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             name: grpc.unary_unary_rpc_method_handler(functools.partial(self._serve, name, method))
             for name, method in unary.items()
         }
@@ -91,10 +96,11 @@ class TensorService:
         support = capabilities.check(request, self._runner.backend.engine)
         return capabilities_pb2.CheckSupportResponse(support=support)
 
-    def _explain(self, request: pb.ExplainRequest, _context: object) -> Message:
+    def _explain(self, request: pb.ExplainRequest, context: grpc.ServicerContext) -> Message:
         asked = requests.read(requests.request_in(request.operation), with_data=False)
         labels = asked.problem.equation.labels
-        return explaining.explain(self._prepare(asked), labels, self._runner.backend.engine)
+        job = self._prepare(asked, Control(context.is_active))
+        return explaining.explain(job, labels, self._runner.backend.engine)
 
     def _compute(
         self,
@@ -108,7 +114,8 @@ class TensorService:
         reply_bytes = values.most_bytes(result) if as_values else result.min_bytes
         self._check_unary_size("result", reply_bytes + 64 + 20 * len(result.sizes))
         operands = [_pieces(payload, None) for payload in asked.payloads]
-        with self._runner.run(self._prepare(asked), operands, Control(context.is_active)) as output:
+        control = Control(context.is_active)
+        with self._runner.run(self._prepare(asked, control), operands, control) as output:
             data = b"".join(output.pieces)
         tensor = Tensor(spec=messages.encode_descriptor(descriptor_of(output.plan.result)))
         if as_values:
@@ -117,9 +124,9 @@ class TensorService:
             tensor.data = data
         return reply(result=tensor, run=_run_of(output))
 
-    def _prepare(self, asked: Computation) -> Job:
+    def _prepare(self, asked: Computation, control: Control) -> Job:
         counts = [payload.byte_count for payload in asked.payloads]
-        return self._runner.prepare(asked.problem, counts, asked.memory_limit_bytes)
+        return self._runner.prepare(asked.problem, counts, asked.memory_limit_bytes, control)
 
     def _check_unary_size(self, what: str, byte_count: int) -> None:
         if byte_count > self._unary_limit_bytes:
@@ -135,24 +142,36 @@ class TensorService:
         reader = FrameReader(incoming, pb.ExchangeRequest)
         with _errors_as_status(context):
             while (header := reader.header()) is not None:
-                read = (
-                    self._cached_batch if len(header) <= _CACHED_HEADER_BYTES else self._read_batch
-                )
-                batch = read(header)
-                control = Control(context.is_active, batch.timeout_s)
+                with self._batches_lock:
+                    batch = self._batches.get(header)
+                if batch is None:
+                    batch, control = self._read_batch(header, context)
+                else:
+                    control = Control(context.is_active, batch.timeout_s)
                 for number, (job, payloads) in enumerate(batch.operations, 1):
-                    operands = _operands(payloads, reader, last=number == len(batch.operations))
-                    with self._runner.run(job, operands, control) as output:
-                        yield from frames(_result_header(output), output.pieces)
-                    del output  # An idle stream must not keep its last result alive.
+                    last = number == len(batch.operations)
+                    with self._watchdog.watch(control, context.cancel) as transfer:
+                        operands = map(transfer.track, _operands(payloads, reader, last=last))
+                        yield from self._reply(job, operands, transfer)
 
-    def _read_batch(self, header: bytes) -> _Batch:
-        batch = _parse(pb.Batch, header)
-        if not batch.timeout_seconds >= 0:
-            raise InvalidArgument(f"timeout_seconds must be 0 or more, not {batch.timeout_seconds}")
-        asked = [requests.read(requests.request_in(operation)) for operation in batch.operations]
-        operations = [(self._prepare(each), each.payloads) for each in asked]
-        return _Batch(tuple(operations), batch.timeout_seconds)
+    def _reply(
+        self, job: Job, operands: Iterator[Iterator[Bytes]], transfer: Transfer
+    ) -> Iterator[bytes]:
+        with self._runner.run(job, operands, transfer.control) as output:
+            yield from transfer.track(frames(_result_header(output), output.pieces))
+
+    def _read_batch(self, header: bytes, context: grpc.ServicerContext) -> tuple[_Batch, Control]:
+        message = _parse(pb.Batch, header)
+        timeout_s = message.timeout_seconds
+        if not timeout_s >= 0:
+            raise InvalidArgument(f"timeout_seconds must be 0 or more, not {timeout_s}")
+        control = Control(context.is_active, timeout_s)
+        asked = [requests.read(requests.request_in(operation)) for operation in message.operations]
+        batch = _Batch(tuple((self._prepare(x, control), x.payloads) for x in asked), timeout_s)
+        if len(header) <= _CACHED_HEADER_BYTES:
+            with self._batches_lock:
+                self._batches[header] = batch
+        return batch, control
 
 
 def _operands(

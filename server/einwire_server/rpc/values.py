@@ -33,7 +33,8 @@ def decode(values: TensorValues, descriptor: Descriptor, name: str) -> bytes:
     for given, _ in values.ListFields():
         if given.name != field:
             raise InvalidArgument(
-                f"{name}: {dtypes.name(descriptor.dtype)} takes its values in '{field}', not in '{given.name}'"
+                f"{name}: {dtypes.name(descriptor.dtype)} takes its values in '{field}', "
+                f"not in '{given.name}'"
             )
     numbers = list(getattr(values, field))
     entries = descriptor.dtype.itemsize // dtype.itemsize

@@ -31,7 +31,7 @@ class Budget:
         self._changed = threading.Condition()
         self._waiting: deque[object] = deque()
 
-    def check_fits(self, byte_count: int) -> None:
+    def _check_fits(self, byte_count: int) -> None:
         """Refuse what could not be granted even with nothing else running."""
         if byte_count > self.limit_bytes:
             raise ResourceExhausted(
@@ -40,24 +40,25 @@ class Budget:
                 f"the server with a larger {self._flag}"
             )
 
-    def reserve(self, byte_count: int, control: Control) -> "Reservation":
-        """Wait until the memory is free, and take it."""
-        self.check_fits(byte_count)
+    def reserve(self, byte_count: int, control: Control, beside_bytes: int = 0) -> "Reservation":
+        """Wait until the memory is free, and take it. The machine must have `beside_bytes` more."""
+        self._check_fits(byte_count)
         with self._changed:
             if not self._take(byte_count):
                 self._wait_and_take(byte_count, control)
         reservation = Reservation(self, byte_count)
-        if (
-            self._available
-            and byte_count > _LARGE_BYTES
-            and byte_count > (free := self._available())
-        ):
+        needed = byte_count + beside_bytes
+        if self._available and needed > _LARGE_BYTES and needed > (free := self._available()):
             reservation.release()
             raise ResourceExhausted(
-                f"this call needs {_amount(byte_count)} of memory, and other programs on the "
-                f"server's machine have left only {_amount(max(free, 0))} free"
+                f"this call needs {_amount(needed)} of memory, and the server's machine has only "
+                f"{_amount(max(free, 0))} free"
             )
         return reservation
+
+    def is_contended(self) -> bool:
+        """Say whether any call is waiting for memory."""
+        return bool(self._waiting)
 
     def _wait_and_take(self, byte_count: int, control: Control) -> None:
         ticket = object()

@@ -15,9 +15,13 @@ class Control:
         self._timeout_s = timeout_s
         self._deadline = time.monotonic() + timeout_s if timeout_s else math.inf
 
+    def is_late(self) -> bool:
+        """Say whether the deadline has passed."""
+        return time.monotonic() > self._deadline
+
     def check(self) -> None:
         """Raise if the work should stop."""
         if not self._is_wanted():
             raise Cancelled("the call was cancelled")
-        if time.monotonic() > self._deadline:
+        if self.is_late():
             raise DeadlineExceeded(f"the call took longer than {self._timeout_s:g} s")

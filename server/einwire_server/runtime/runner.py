@@ -1,8 +1,7 @@
-"""Running one contraction: plan it, admit it, receive its operands, compute, and send the result."""
+"""Running one contraction: plan it, admit it, receive its operands, compute, and reply."""
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 import time
@@ -20,19 +19,15 @@ from einwire.wire import subbyte
 from einwire.wire.frames import Bytes
 
 from ..backends.base import Backend, Buffer, Refused
-from ..plan import planner, support
+from ..plan import support
 from ..plan.engine import GemmType
 from ..plan.problem import Problem
 from ..plan.steps import Plan, View
 from .budget import Budget, Reservation
 from .control import Control
+from .plans import Plans
 
 _log = logging.getLogger(__name__)
-
-_PLANS_CACHED = 512
-# The plan of a large network takes megabytes, so few of those are kept.
-_LARGE_PLANS_CACHED = 8
-_LARGE_NETWORK = 32
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -65,24 +60,18 @@ def descriptor_of(view: View) -> Descriptor:
 class Runner:
     """Runs jobs on one backend, within one budget. Thread-safe."""
 
-    def __init__(self, backend: Backend, budget: Budget) -> None:
+    def __init__(self, backend: Backend, budget: Budget, *, client_is_here: bool = False) -> None:
+        """A client that is on this machine needs memory here for its copy of each result."""
         self.backend = backend
         self.budget = budget
-        self._plans = functools.lru_cache(_PLANS_CACHED)(self._make_plan)
-        self._large_plans = functools.lru_cache(_LARGE_PLANS_CACHED)(self._make_plan)
+        self._plans = Plans(backend.engine)
+        self._client_is_here = client_is_here
 
-    def _plan(self, problem: Problem, without: frozenset[GemmType] = frozenset()) -> Plan:
-        cache = self._large_plans if len(problem.operands) > _LARGE_NETWORK else self._plans
-        return cache(problem, without)
-
-    def _make_plan(self, problem: Problem, without: frozenset[GemmType]) -> Plan:
-        engine = self.backend.engine
-        kinds = tuple(kind for kind in engine.gemm_types if kind not in without)
-        return planner.plan(problem, dataclasses.replace(engine, gemm_types=kinds))
-
-    def prepare(self, problem: Problem, wire_bytes: Sequence[int], limit_bytes: int) -> Job:
+    def prepare(
+        self, problem: Problem, wire_bytes: Sequence[int], limit_bytes: int, control: Control
+    ) -> Job:
         """Plan a contraction, and refuse it if it is past its own limit, unless that is 0."""
-        plan = self._plan(problem)
+        plan = self._plans.get(problem, control)
         operand_bytes = tuple(
             subbyte.memory_bytes(count, operand.dtype)
             for count, operand in zip(wire_bytes, problem.operands, strict=True)
@@ -96,7 +85,8 @@ class Runner:
         limit_bytes = min(limit_bytes or self.budget.limit_bytes, self.budget.limit_bytes)
         if plan.wants_magnitudes:
             # Leave room for the plan that small integers would get: in float32, or twice that.
-            small = self._plan(dataclasses.replace(problem, magnitudes=(1,) * len(wire_bytes)))
+            ones = dataclasses.replace(problem, magnitudes=(1,) * len(wire_bytes))
+            small = self._plans.get(ones, control)
             roomy = sum(operand_bytes) + 2 * small.work_bytes - problem.result.min_bytes
             peak = max(peak, min(roomy, limit_bytes))
         return Job(problem, plan, operand_bytes, peak, limit_bytes)
@@ -106,7 +96,10 @@ class Runner:
         self, job: Job, operands: Iterable[Iterable[Bytes]], control: Control
     ) -> Iterator[Output]:
         """Compute a job. Its operands' pieces are read only once there is memory for them."""
-        with self.budget.reserve(job.peak_bytes, control) as held:
+        view = job.plan.result
+        result_bytes = math.prod(view.sizes) * view.dtype.itemsize
+        beside_bytes = result_bytes if self._client_is_here else 0
+        with self.budget.reserve(job.peak_bytes, control, beside_bytes) as held:
             try:
                 buffers = [
                     self.backend.upload(count, _as_stored(data, operand.dtype))
@@ -119,8 +112,7 @@ class Runner:
                 raise ResourceExhausted(f"the server ran out of memory: {error}") from None
             del buffers
             held.resize(len(buffer))
-            view = plan.result
-            pieces = self.backend.download(buffer, math.prod(view.sizes) * view.dtype.itemsize)
+            pieces = self.backend.download(buffer, result_bytes)
             yield Output(plan, seconds, subbyte.pack(pieces, view.dtype))
 
     def _compute(
@@ -130,8 +122,9 @@ class Runner:
         if plan.wants_magnitudes:
             magnitudes = tuple(map(self._magnitude, buffers, problem.operands))
             measured = dataclasses.replace(problem, magnitudes=magnitudes)
-            if sum(job.operand_bytes) + self._plan(measured).work_bytes <= job.peak_bytes:
-                problem, plan = measured, self._plan(measured)
+            better = self._plans.get(measured, control)
+            if sum(job.operand_bytes) + better.work_bytes <= job.peak_bytes:
+                problem, plan = measured, better
         refused: frozenset[GemmType] = frozenset()
         while True:
             try:
@@ -144,7 +137,7 @@ class Runner:
             except Refused as refusal:
                 _log.debug("%s refused a shape; planning without it", refusal.kind)
                 refused |= {refusal.kind}
-            plan = self._plan(problem, refused)
+            plan = self._plans.get(problem, control, refused)
             needed = sum(job.operand_bytes) + plan.work_bytes
             if needed > job.limit_bytes or not held.resize(needed):
                 raise ResourceExhausted(

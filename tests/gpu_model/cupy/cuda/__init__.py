@@ -11,6 +11,7 @@ from . import runtime
 
 __all__ = ["runtime"]
 
+STREAMS = []
 _device_lock = threading.RLock()
 _thread = threading.local()
 _on_device = weakref.WeakValueDictionary()
@@ -40,9 +41,10 @@ class MemoryPointer:
 
 def allocate(size):
     current_stream()
-    memory = np.full(size, 0xFF, "u1")
+    block = np.full(size + 256, 0xFF, "u1")
+    memory = np.frombuffer(block.data, "u1", size, -block.ctypes.data % 256)
     with _device_lock:
-        _on_device[memory.ctypes.data] = memory
+        _on_device[memory.ctypes.data if size else 0] = memory
     return MemoryPointer(memory, 0)
 
 
@@ -78,6 +80,8 @@ class Stream:
     def __init__(self, *, non_blocking=False):
         assert non_blocking and _stack("devices")
         self.pending = collections.deque()
+        self.ptr = len(STREAMS)
+        STREAMS.append(self)
 
     def __enter__(self):
         assert _stack("devices"), "the thread has not chosen its device"

@@ -1,13 +1,18 @@
-"""A strict model, on NumPy, of the part of CuPy that the CUDA engine uses. It is not a GPU.
+"""A strict model, on NumPy, of the part of CuPy that the GPU engines use. It is not a GPU.
 
 It checks what a device would not: that every access lies within its allocation, and that cuBLAS
 gets arguments that its manual allows. New memory holds junk, and a stream runs its work only
 when something waits for it, so a missing wait gives a wrong answer.
 """
 
+import re
+from types import SimpleNamespace
+
 import numpy as np
 
 from . import cuda
+
+__version__ = "model"
 
 
 class ndarray:
@@ -15,8 +20,10 @@ class ndarray:
         self.shape, self.dtype = shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype)
         self.ndim = len(self.shape)
         self.data = memptr or cuda.allocate(int(np.prod(self.shape)) * self.dtype.itemsize)
+        assert self.dtype.itemsize > 1 or self.dtype.kind in "biu", "CuPy has no such type"
         assert self.data.ptr % self.dtype.itemsize == 0
         self.host = np.ndarray(self.shape, dtype, self.data.memory, self.data.offset, strides)
+        self.flags = self.host.flags
 
     def __len__(self):
         return self.shape[0]
@@ -34,6 +41,7 @@ class ndarray:
 
     def _reduce(self, function, out, **options):
         out = ndarray((), self.dtype) if out is None else out
+        assert out.flags.c_contiguous, "CuPy may reduce with CUB, which ignores strides"
         cuda.launch(lambda: np.copyto(out.host, function(self.host, **options), "no"))
         return out
 
@@ -60,21 +68,63 @@ def empty(shape, dtype=float):
     return ndarray(shape, dtype)
 
 
+def asarray(a):
+    array = ndarray(a.shape, a.dtype)
+    cuda.launch(lambda: np.copyto(array.host, a))
+    return array
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(set_limit=lambda size: None)
+
+
+def _host(value):
+    return value if np.isscalar(value) else value.host
+
+
 def copyto(dst, src, casting="same_kind"):
-    source = src if np.isscalar(src) else src.host
-    assert source.dtype.kind != "c" or dst.dtype.kind in "cb", "CuPy would warn"
-    cuda.launch(lambda: np.copyto(dst.host, source, casting))
+    assert src.dtype.kind != "c" or dst.dtype.kind in "cb", "CuPy would warn"
+    if not ("broken-bfloat16" in cuda.runtime.FAULTS and dst.dtype.name == "bfloat16"):
+        cuda.launch(lambda: np.copyto(dst.host, _host(src), casting))
 
 
-def multiply(x1, x2, /, out=None):
-    cuda.launch(lambda: np.multiply(x1.host, x2.host, out=out.host, casting="no"))
+def _ufunc(function):
+    def launch(*inputs, out):
+        cuda.launch(lambda: function(*map(_host, inputs), out=out.host, casting="no"))
+
+    return launch
+
+
+add, multiply, conjugate = map(_ufunc, (np.add, np.multiply, np.conjugate))
 
 
 class ReductionKernel:
     def __init__(self, in_params, out_params, map_expr, reduce_expr, post_map_expr, identity, name):
-        given = (in_params, out_params, map_expr, reduce_expr, post_map_expr, identity)
-        assert given == ("T x, T y", "T z", "x * y", "a + b", "z = a", "0"), "not modelled"
+        given = (in_params, out_params, reduce_expr, post_map_expr, identity)
+        assert given == ("T x, T y", "T z", "a + b", "z = a", "0"), "not modelled"
+        self._map = {"x * y": np.multiply, "x": lambda x, y: x}[map_expr]
 
     def __call__(self, x, y, *, out, axis):
         assert x.dtype == y.dtype == out.dtype
-        cuda.launch(lambda: np.copyto(out.host, _tree_sum(x.host * y.host, axis, out.dtype)))
+        cuda.launch(
+            lambda: np.copyto(out.host, _tree_sum(self._map(x.host, y.host), axis, out.dtype))
+        )
+
+
+class ElementwiseKernel:
+    """The two table look-ups. `test_cuda_wheels` compiles their real source."""
+
+    def __init__(self, in_params, out_params, operation, name):
+        self._widens = {"einwire_widen": True, "einwire_narrow": False}[name]
+        self._shifts = [np.uint64(n) for n in re.findall(r"bits [<>]{2} (\d+)", operation)]
+
+    def __call__(self, source, table, target):
+        assert table.dtype == target.dtype
+        assert (source if self._widens else target).dtype == np.uint8
+        cuda.launch(lambda: np.copyto(target.host, table.host[self._index(source.host)]))
+
+    def _index(self, source):
+        if self._widens:
+            return source
+        bits, (left, right) = source.astype(float, casting="same_kind").view("u8"), self._shifts
+        return bits >> right | (bits << left != 0)

@@ -1,0 +1,105 @@
+"""Looking for a good pairing order in a large network, with cotengra.
+
+Only its pure-Python parts are used. Its optimizer classes would by default call cotengrust, which
+is AGPL, if that were installed.
+"""
+
+import contextlib
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cotengra import ContractionTree
+from cotengra.pathfinders import path_basic
+
+from einwire.tensor.errors import ResourceExhausted
+from einwire.tensor.path import Search
+
+from . import pairs as pairing
+from .layout import Modes, Sizes
+from .pairs import WORTH_SEARCHING, WRITE_COST, Pairs
+
+# Effort is counted in multiply-adds, and not in seconds, so that plans are repeatable. These are
+# what each search usually takes, at about 4e10 multiply-adds a second.
+_TRIAL_COST_PER_OPERAND = 3_000_000
+_SUBTREE_COST = 200_000_000
+_MOST_EFFORT = 100_000_000_000
+_MOST_TRIALS = 128
+# A network of many-ended modes takes far longer than usual, so a clock stands behind the counts.
+_LONGEST_SEARCH_S = 4.0
+# No improvement of subtrees would bring an order that is this bad within reach.
+_HOPELESS_MULTIPLY_ADDS = 1 << 72
+_SUBTREES_AT_A_TIME = 32
+
+
+class _GiveUp(Exception):
+    """A trial cannot win."""
+
+
+class _Trial(path_basic.ContractionProcessor):  # type: ignore[misc]
+    """One greedy pass that can be stopped between any two contractions."""
+
+    checkpoint: Callable[[], None]
+
+    def contract_nodes(self, *arguments: Any, **keywords: Any) -> Any:
+        self.checkpoint()
+        if self.flops > self.flops_limit:
+            raise _GiveUp
+        return super().contract_nodes(*arguments, **keywords)
+
+
+def search(
+    terms: Sequence[Modes], output: Modes, sizes: Sizes, how: Search, checkpoint: Callable[[], None]
+) -> Pairs:
+    """Run greedy trials and then improve subtrees, for about as long as the work would take."""
+    network = (terms, output, dict(sizes))
+    deadline = time.monotonic() + _LONGEST_SEARCH_S
+    best: tuple[int, Pairs] = (_HOPELESS_MULTIPLY_ADDS, [])
+
+    def consider(path: Sequence[Sequence[int]]) -> None:
+        nonlocal best
+        pairs = pairing.from_numbered(path, len(terms))
+        best = min(best, (pairing.cost(terms, output, sizes, pairs), pairs))
+
+    def allows(effort: int, share: float) -> bool:
+        if how is Search.GREEDY or best[0] < WORTH_SEARCHING:
+            return False
+        allowance = _MOST_EFFORT if how is Search.OPTIMAL else min(best[0], _MOST_EFFORT)
+        return effort <= allowance / 2 and deadline - time.monotonic() > share * _LONGEST_SEARCH_S
+
+    draws = random.Random(0)
+    for number in range(_MOST_TRIALS):
+        if number and not allows(number * _TRIAL_COST_PER_OPERAND * len(terms), 0.5):
+            break
+        trial = _Trial(*network, track_flops=True, flops_limit=best[0])
+        trial.checkpoint = checkpoint
+        bias, temperature = draws.uniform(0.1, 4), math.exp(draws.uniform(-7, 0))
+        with contextlib.suppress(_GiveUp):
+            trial.simplify()
+            if trial.optimize_greedy(*((bias, temperature) if number else ()), seed=number):
+                trial.optimize_remaining_by_size()
+                consider(trial.ssa_path)
+    if not best[1]:
+        raise ResourceExhausted(
+            f"this network of {len(terms)} operands is too densely connected: every pairing order "
+            "found takes over 2^72 multiply-adds, and more memory than any machine has"
+        )
+
+    tree, minimize = None, f"combo-{WRITE_COST}"
+    for done in range(0, 4 * len(terms), _SUBTREES_AT_A_TIME):
+        if not allows((done + _SUBTREES_AT_A_TIME) * _SUBTREE_COST, 0):
+            break
+        checkpoint()
+        tree = tree or ContractionTree.from_path(*network, ssa_path=best[1])
+        tree.subtree_reconfigure(
+            maxiter=_SUBTREES_AT_A_TIME,
+            minimize=minimize,
+            optimize=path_basic.OptimalOptimizer(minimize=minimize, accel=False),
+            seed=done,
+            inplace=True,
+        )
+    if tree:
+        consider(tree.get_ssa_path())
+    return best[1]

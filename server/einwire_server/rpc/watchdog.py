@@ -1,0 +1,62 @@
+"""Ending streams that hold memory while their client neither sends nor reads.
+
+A handler that waits for its client cannot notice a deadline itself: gRPC blocks it.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from ..runtime.control import Control
+
+_T = TypeVar("_T")
+
+_PERIOD_S = 0.25
+# A transfer may pause this long while other calls wait for memory, and indefinitely otherwise.
+STALL_S = 20.0
+
+
+class Transfer:
+    """One operation's traffic with its client."""
+
+    def __init__(self, control: Control, cancel: Callable[[], object]) -> None:
+        self.control, self.cancel = control, cancel
+        self.waiting_since: float | None = None
+
+    def track(self, pieces: Iterable[_T]) -> Iterator[_T]:
+        """Pass pieces through, in either direction, noting when the last one moved."""
+        self.waiting_since = time.monotonic()
+        for piece in pieces:
+            self.waiting_since = time.monotonic()
+            yield piece
+        self.waiting_since = None
+
+
+class Watchdog:
+    """Cancels a transfer that is past its deadline, or stalled while others need its memory."""
+
+    def __init__(self, others_wait: Callable[[], bool]) -> None:
+        self._others_wait = others_wait
+        self._transfers: set[Transfer] = set()
+        threading.Thread(target=self._patrol, name="einwire-watchdog", daemon=True).start()
+
+    @contextlib.contextmanager
+    def watch(self, control: Control, cancel: Callable[[], object]) -> Iterator[Transfer]:
+        """Watch one operation."""
+        transfer = Transfer(control, cancel)
+        self._transfers.add(transfer)
+        try:
+            yield transfer
+        finally:
+            self._transfers.remove(transfer)
+
+    def _patrol(self) -> None:
+        while True:
+            time.sleep(_PERIOD_S)
+            for transfer in self._transfers.copy():
+                if (since := transfer.waiting_since) is not None:
+                    stalled = time.monotonic() - since > STALL_S and self._others_wait()
+                    if stalled or transfer.control.is_late():
+                        transfer.cancel()

@@ -1,0 +1,1 @@
+"""A model of the part of nvmath that the cuTENSOR engine uses."""
