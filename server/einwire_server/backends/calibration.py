@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 import time
 from collections.abc import Sequence
 
@@ -16,10 +17,12 @@ from .trial import Trial, only, precision_for
 
 # No probe starts after this long. What is not measured by then keeps the table's value.
 _ALLOWANCE_S = 0.6
-_REPEATS = 3
+_REPEATS = 5
+# Real calls find the other threads asleep and the caches cold, and so should the probes.
+_PAUSE_S = 3e-3
 # Each probe is sized to take about this long, but its operands to stay within these bytes.
-_PROBE_S = 2e-3
-_CPU_OPERAND_BYTES, _GPU_OPERAND_BYTES = 12 << 20, 64 << 20
+_PROBE_S = 5e-3
+_CPU_OPERAND_BYTES, _GPU_OPERAND_BYTES = 24 << 20, 64 << 20
 # Factors are rounded to powers of this, so that noise seldom changes a plan, or its rounding.
 _STEP = 2**0.25
 
@@ -49,7 +52,7 @@ def calibrated(backend: Backend) -> Engine:
             return 1.0
         types = precision_for(kind) if kind else precision.of_einsum([dtypes.FLOAT32], None, None)
         trial = Trial(backend, only(kind, engine), equation, operands, types)
-        return _rounded(_best_seconds(trial, deadline) / trial.plan.seconds)
+        return _rounded(_typical_seconds(trial, deadline) / trial.plan.seconds)
 
     def scaled(names: Sequence[str], factor: float) -> Engine:
         rates = {name: getattr(engine.rates, name) * factor for name in names}
@@ -77,14 +80,15 @@ def calibrated(backend: Backend) -> Engine:
     return dataclasses.replace(engine, gemm_types=tuple(kinds))
 
 
-def _best_seconds(trial: Trial, deadline: float) -> float:
+def _typical_seconds(trial: Trial, deadline: float) -> float:
     """Time a trial after its first run, which faults pages in and may compile kernels."""
     times: list[float] = []
     while len(times) <= _REPEATS and (len(times) < 2 or time.monotonic() < deadline):
+        time.sleep(_PAUSE_S)
         start = time.perf_counter()
         trial.run()
         times.append(time.perf_counter() - start)
-    return min(times[1:])
+    return statistics.median(times[1:])
 
 
 def _rounded(factor: float) -> float:
