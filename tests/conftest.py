@@ -25,6 +25,12 @@ def pytest_addoption(parser):
         default="cpu",
         help="where the servers compute: cpu, cuda[:N], rocm[:N], cuda-model or rocm-model",
     )
+    parser.addoption("--slow", action="store_true", help="also wait out sessions' real timeouts")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
 
 
 def pytest_configure(config):

@@ -166,7 +166,7 @@ def test_idle_streams_close_and_the_client_goes_on(server, monkeypatch):
     with einwire.connect(server.address) as client:
         for n in range(100):
             assert client.einsum(",", n, 2) == 2 * n
-        eventually(lambda: not client._connection._link().streams._idle)
+        eventually(lambda: not client._executor.connection._link().streams._idle)
         assert client.einsum("ijk->", A) == 276
 
 

@@ -1,6 +1,7 @@
 """The CUDA engines and their model, held against the real wheels. None of this needs a GPU."""
 
 import ast
+import contextlib
 import importlib
 import inspect
 import re
@@ -9,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from einwire.tensor import dtypes
+import einwire
+from einwire.tensor import dtypes, functions
 from einwire_server.backends import gpu_tables as tables
 from einwire_server.plan.steps import Op, Step, View
 from servers import GPU_MODEL
@@ -102,6 +104,16 @@ def test_the_real_cutensor_binding_takes_the_arguments(monkeypatch):
     cutensor.CuTensor(cupy.cuda.Stream.null).contract(step, [1 << 45, 2 << 45, 3 << 45], 4 << 45)
     assert (len(reached), reached[-1]) == (8, "contract")
     assert re.fullmatch(r"2\.\d+\.\d+", cutensor.version())
+
+
+@pytest.mark.parametrize("name", functions.UFUNCS)
+def test_cupy_has_each_function_for_each_type_that_reaches_it(name):
+    real = getattr(cupy, name)
+    loops = {tuple(map(np.dtype, loop.split("->")[0])) for loop in real.types if "E" not in loop}
+    for dtype in map(np.dtype, "?bhilBHILfdFD"):
+        with contextlib.suppress(einwire.InvalidArgument):
+            inputs = functions.loop_types(name, [dtype] * real.nin)[:-1]
+            assert tuple(map(dtypes.accumulator, inputs)) in loops
 
 
 def modelled_calls():

@@ -67,6 +67,14 @@ class Limits:
     device_memory_bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a server holds for all clients. Views of one buffer count its bytes once."""
+
+    resident_bytes: int
+    resident_tensors: int
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Capabilities:
     """What a server can do. It prints as a table.
@@ -78,6 +86,7 @@ class Capabilities:
         combinations: The products that its engines have natively.
         limits: The largest requests that it accepts.
         notes: What is missing or was withdrawn, and why.
+        functions: What it can apply to resident tensors, besides contractions.
     """
 
     version: str
@@ -86,6 +95,7 @@ class Capabilities:
     combinations: tuple[Combination, ...]
     limits: Limits
     notes: tuple[str, ...]
+    functions: tuple[str, ...]
 
     def __repr__(self) -> str:
         heading = [f"einwire {self.version}"]
@@ -163,4 +173,5 @@ def decode_capabilities(reply: pb.GetCapabilitiesResponse) -> Capabilities:
         ),
         limits=Limits(*(getattr(reply.limits, field.name) for field in fields(Limits))),
         notes=tuple(reply.notes),
+        functions=tuple(reply.functions),
     )

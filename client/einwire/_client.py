@@ -2,31 +2,31 @@
 
 import os
 import re
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
 from numpy.typing import DTypeLike
 
 from . import _arguments, _operations
-from ._call import Call, Run
+from ._call import Run
 from ._capabilities import (
     Capabilities,
     Support,
+    Usage,
     decode_capabilities,
     decode_support,
     support_request,
 )
-from ._connection import Connection
+from ._connection import Stats
+from ._executor import Executor
+from ._handle import as_operand
 from ._plan import Plan, decode_plan
 from ._private_server import PrivateServer
-from ._progress import Progress
+from ._remote import RemoteTensor
 from .tensor.dtypes import Array, Casting
-from .tensor.errors import InvalidArgument, Unavailable, quoted
-from .v1 import capabilities_pb2, service_pb2
-from .wire import settings
-from .wire.frames import frames
+from .tensor.errors import InvalidArgument, quoted
+from .v1 import capabilities_pb2, resident_pb2, service_pb2
+from .wire import messages, settings
 
 Modes: TypeAlias = str | Sequence[int]
 
@@ -37,11 +37,7 @@ class Client:
     def __init__(
         self, address: str, timeout: float | None, on_close: Callable[[], None] | None = None
     ) -> None:
-        self._address = address
-        self._timeout = _arguments.read_timeout(timeout)
-        self._connection = Connection(address, on_close)
-        self._this_thread = threading.local()
-        self._close = weakref.finalize(self, self._connection.close)
+        self._executor = Executor(address, timeout, RemoteTensor, on_close)
 
     def einsum(
         self,
@@ -53,6 +49,7 @@ class Client:
         out: Array | None = None,
         order: Literal["C", "F", "A", "K"] | None = "K",
         casting: Casting = "safe",
+        keep: bool | None = None,
         timeout: float | None = None,
         progress: bool = False,
     ) -> Any:
@@ -70,11 +67,13 @@ class Client:
             out: An array to write the result into.
             order: The result's memory layout. "K" leaves it to the server.
             casting: Which conversions to `dtype`, and from it to `out`, are allowed.
+            keep: True leaves the result on the server, and False downloads it. By default it
+                stays if an operand is there.
             timeout: Seconds to wait, transfers included. By default, the client's.
             progress: Show a bar on standard error during long transfers.
 
         Returns:
-            `out` if given; otherwise a new array, or a NumPy scalar if the result has no axes.
+            A `RemoteTensor`, or `out`, or a new array, or a NumPy scalar if it has no axes.
         """
         call = _operations.einsum(
             operands,
@@ -85,8 +84,9 @@ class Client:
             out=out,
             order=order,
             casting=casting,
+            keep=keep,
         )
-        return self._compute(call, timeout, progress)
+        return self._executor.submit(call, keep=keep, timeout=timeout, progress=progress)
 
     def contract(
         self,
@@ -106,6 +106,7 @@ class Client:
         conj_b: bool = False,
         memory_limit: int | str | None = None,
         out: Array | None = None,
+        keep: bool | None = None,
         timeout: float | None = None,
     ) -> Any:
         """Compute D = alpha·A·B + beta·C, summing over the modes that D lacks.
@@ -127,7 +128,7 @@ class Client:
             memory_limit=memory_limit,
             out=out,
         )
-        return self._compute(call, timeout)
+        return self._executor.submit(call, keep=keep, timeout=timeout)
 
     def multiply_add(
         self,
@@ -137,6 +138,7 @@ class Client:
         *,
         dtype: DTypeLike | None = None,
         compute: DTypeLike | None = None,
+        keep: bool | None = None,
         timeout: float | None = None,
     ) -> Any:
         """Compute matrix·vector + bias, by the rules of `contract`.
@@ -144,7 +146,7 @@ class Client:
         The vector may have leading batch axes. The bias is converted to the result's type first.
         """
         call = _operations.multiply_add(matrix, vector, bias, dtype=dtype, compute=compute)
-        return self._compute(call, timeout)
+        return self._executor.submit(call, keep=keep, timeout=timeout)
 
     def explain(
         self,
@@ -158,7 +160,7 @@ class Client:
         timeout: float | None = None,
     ) -> Plan:
         """Return the plan for an `einsum`. Operands may be `Descriptor`s, and no data is sent."""
-        request = _operations.explain(
+        call = _operations.explain(
             operands,
             dtype=dtype,
             compute=compute,
@@ -167,19 +169,69 @@ class Client:
             order=order,
             casting=casting,
         )
-        (operation,) = service_pb2.Batch.FromString(request.batch).operations
-        question = service_pb2.ExplainRequest(operation=operation)
-        reply = self._ask("Explain", question, timeout)
-        return decode_plan(reply, operation.einsum, request.labels)
+        self._executor.check_owned(call)
+        if call.handles:
+            timeout = self._executor.catch_up(timeout, raising=False)
+        (operation,) = call.batch(b"").operations
+        reply = self._executor.ask(
+            "Explain", service_pb2.ExplainRequest(operation=operation), timeout
+        )
+        return decode_plan(reply, operation.einsum, call.request.labels)
+
+    def put(
+        self,
+        array: Any,
+        name: str | None = None,
+        *,
+        timeout: float | None = None,
+        progress: bool = False,
+    ) -> RemoteTensor:
+        """Copy an array to the server, as it is now.
+
+        With a `name` the tensor outlives this client, and replaces any other of that name. One
+        that is named or over 1 MiB is on the server when this returns; a smaller one is queued.
+        """
+        if name is not None:
+            messages.check_name(name)
+        call = _operations.apply("identity", [as_operand(array, "the array")], (), None)
+        tensor: RemoteTensor = self._executor.submit(
+            call, keep=True, name=name, timeout=timeout, progress=progress
+        )
+        return tensor
+
+    def open(self, name: str, *, timeout: float | None = None) -> RemoteTensor:
+        """Return the tensor that has this name now. It stays if the name is replaced or deleted."""
+        messages.check_name(name)
+        tensor: RemoteTensor = self._executor.open(name, timeout)
+        return tensor
+
+    def delete(self, name: str, *, timeout: float | None = None) -> None:
+        """Remove a name. Its tensor is freed once no client has it open."""
+        messages.check_name(name)
+        self._executor.ask("DeleteTensor", resident_pb2.DeleteTensorRequest(name=name), timeout)
+
+    def sync(self, *, timeout: float | None = None) -> None:
+        """Wait for all queued work, and raise the first error that it met."""
+        self._executor.catch_up(timeout, raising=True)
+
+    def usage(self, *, timeout: float | None = None) -> Usage:
+        """Ask what the server holds for all clients, once this one's queued work is done."""
+        timeout = self._executor.catch_up(timeout, raising=False)
+        reply = self._executor.ask("GetUsage", resident_pb2.GetUsageRequest(), timeout)
+        return Usage(reply.resident_bytes, reply.resident_tensor_count)
+
+    def stats(self) -> Stats:
+        """Return this client's traffic so far."""
+        return self._executor.connection.stats()
 
     def last_run(self) -> Run | None:
-        """Say how this thread's last finished computation ran, or None if there was none."""
-        return getattr(self._this_thread, "run", None)
+        """Say how this thread's last finished contraction ran, or None if there was none."""
+        return self._executor.last_run.run
 
     def capabilities(self, *, timeout: float | None = None) -> Capabilities:
         """Ask the server for its version, devices, types and limits."""
         question = capabilities_pb2.GetCapabilitiesRequest()
-        return decode_capabilities(self._ask("GetCapabilities", question, timeout))
+        return decode_capabilities(self._executor.ask("GetCapabilities", question, timeout))
 
     def check_support(
         self,
@@ -195,7 +247,7 @@ class Client:
             question = support_request(a_type, b_type, dtype, compute)
         except InvalidArgument as unknown:
             return Support("unsupported", reason=str(unknown))
-        return decode_support(self._ask("CheckSupport", question, timeout).support)
+        return decode_support(self._executor.ask("CheckSupport", question, timeout).support)
 
     def supports(
         self,
@@ -211,46 +263,9 @@ class Client:
             self.check_support(a_type, b_type, dtype=dtype, compute=compute, timeout=timeout)
         )
 
-    def _ask(self, method: str, question: object, timeout: float | None) -> Any:
-        return self._connection.ask(method, question, self._begin(timeout))
-
-    def _compute(self, call: Call, timeout: float | None, progress: bool = False) -> Any:
-        bar = Progress() if progress else None
-        try:
-            self._this_thread.run = self._exchange(call, self._begin(timeout), bar)
-        finally:
-            if bar:
-                bar.close()
-        return call.result()
-
-    def _exchange(self, call: Call, timeout_s: float | None, bar: Progress | None) -> Run:
-        header, upload = call.request.batch, call.pieces()
-        if timeout_s is not None:
-            # Joining two serialised messages merges them.
-            header += service_pb2.Batch(timeout_seconds=timeout_s).SerializeToString()
-        if bar:
-            upload = bar.track("sending", upload, call.request.upload_bytes)
-        with self._connection.lend_stream(timeout_s) as stream:
-            stream.send(frames(header, upload))
-            reply = stream.replies.header()
-            if reply is None:
-                raise Unavailable(f"the server at {self._address} ended the call without a reply")
-            result = service_pb2.Result.FromString(reply)
-            count = result.tensor.streamed_bytes
-            download = stream.replies.read(count, "the result")
-            return call.receive(
-                result, bar.track("receiving", download, count) if bar else download
-            )
-
-    def _begin(self, timeout: float | None) -> float | None:
-        """Check that a call can start, and return the seconds that it has."""
-        if not self._close.alive:
-            raise Unavailable("this client is closed")
-        return self._timeout if timeout is None else _arguments.read_timeout(timeout)
-
     def close(self) -> None:
-        """Cancel running calls, disconnect, and stop the server if it is private."""
-        self._close()
+        """Cancel running and queued work, free this client's tensors, and stop a private server."""
+        self._executor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -259,7 +274,8 @@ class Client:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<einwire.Client of {self._address}{'' if self._close.alive else ', closed'}>"
+        closed = "" if self._executor.close.alive else ", closed"
+        return f"<einwire.Client of {self._executor.connection.address}{closed}>"
 
 
 def connect(address: str | None = None, *, timeout: float | None = None) -> Client:

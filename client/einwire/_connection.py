@@ -3,10 +3,9 @@
 import contextlib
 import os
 import re
-import sys
-import time
-import weakref
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -18,8 +17,15 @@ from .wire import settings, status
 # The plan of a large network is the longest reply.
 _REPLY_LIMIT_BYTES = 64 << 20
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\])(:\d+)?", re.I)
-# What gRPC's threads take to wind up the streams that were just closed.
-_SETTLE_S = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A client's traffic in this process. The bytes are those of tensors' elements alone."""
+
+    bytes_sent: int
+    bytes_received: int
+    round_trips: int
 
 
 class _Link:
@@ -28,6 +34,9 @@ class _Link:
     def __init__(self, address: str) -> None:
         options = [
             *settings.WINDOW_OPTIONS,
+            *settings.KEEPALIVE_OPTIONS,
+            # Well within the time for which the server keeps a session without its client.
+            ("grpc.max_reconnect_backoff_ms", 2000),
             ("grpc.max_receive_message_length", _REPLY_LIMIT_BYTES),
             # Channels would otherwise share sockets, and a child would pick up its parent's.
             ("grpc.use_local_subchannel_pool", 1),
@@ -37,6 +46,8 @@ class _Link:
         self.channel = grpc.insecure_channel(address, options)
         self.stub = TensorServiceStub(self.channel)  # type: ignore[no-untyped-call]
         self.streams = StreamPool(self.channel, address)
+        self.counts = [0, 0, 0]
+        self.counting = threading.RLock()
 
 
 class Connection:
@@ -44,26 +55,43 @@ class Connection:
 
     def __init__(self, address: str, on_close: Callable[[], None] | None) -> None:
         """`on_close` runs only in the process that made the connection."""
-        self._address = address
+        self.address = address
         self._on_close = {os.getpid(): on_close}
         # A child keeps its parent's link and never touches it: even freeing it may hang.
         self._links = {os.getpid(): _Link(address)}
-        _connections.add(self)
 
     def _link(self) -> _Link:
         return self._links.get(os.getpid()) or self._links.setdefault(
-            os.getpid(), _Link(self._address)
+            os.getpid(), _Link(self.address)
         )
 
     def ask(self, method: str, question: object, timeout_s: float | None) -> Any:
         """Make a unary call."""
+        self.count(trips=1)
         try:
             return getattr(self._link().stub, method)(question, timeout=timeout_s)
         except grpc.RpcError as failure:
-            raise status.error_from(failure, self._address) from None
+            raise status.error_from(failure, self.address) from None
+
+    def start(self, method: str, question: object) -> Any:
+        """Start a unary call that waits for the server to be there, and return its future."""
+        return getattr(self._link().stub, method).future(question, wait_for_ready=True)
+
+    def count(self, *, sent: int = 0, received: int = 0, trips: int = 0) -> None:
+        """Add to the statistics."""
+        link = self._link()
+        with link.counting:
+            link.counts[0] += sent
+            link.counts[1] += received
+            link.counts[2] += trips
+
+    def stats(self) -> Stats:
+        """Return the statistics."""
+        return Stats(*self._link().counts)
 
     def lend_stream(self, timeout_s: float | None) -> contextlib.AbstractContextManager[Stream]:
-        """Lend a stream for one call."""
+        """Lend a stream for one round trip."""
+        self.count(trips=1)
         return self._link().streams.lend(timeout_s)
 
     def close_idle_streams(self) -> bool:
@@ -78,16 +106,3 @@ class Connection:
             link.channel.close()
         if then := self._on_close.get(os.getpid()):
             then()
-
-
-_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    """gRPC prepares for a fork only if no call is open; otherwise the child may crash."""
-    if sum(connection.close_idle_streams() for connection in list(_connections)):
-        time.sleep(_SETTLE_S)
-
-
-if sys.platform != "win32":
-    os.register_at_fork(before=_before_fork)

@@ -1,17 +1,18 @@
 """From the arguments of the client's methods to calls that are ready to send."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _arguments, _requests
 from ._call import Call
-from ._requests import Layout, Output, Request, Scaling
+from ._handle import Handle, Operand, as_operand
+from ._requests import Layout, Output, Scaling
 from .tensor import contraction, dtypes, precision, subscripts
 from .tensor.descriptor import Descriptor
-from .tensor.dtypes import Array, Casting
+from .tensor.dtypes import Array, Casting, DType
 from .tensor.errors import InvalidArgument
 from .tensor.subscripts import Notation, Term
 from .tensor.units import parse_bytes
@@ -21,19 +22,26 @@ from .wire import arrays
 def einsum(
     arguments: Sequence[Any],
     *,
-    dtype: Any,
-    compute: Any,
-    optimize: Any,
-    memory_limit: int | str | None,
-    out: Array | None,
-    order: Any,
-    casting: Casting,
+    dtype: Any = None,
+    compute: Any = None,
+    optimize: Any = "auto",
+    memory_limit: int | str | None = None,
+    out: Array | None = None,
+    order: Any = "K",
+    casting: Casting = "safe",
+    keep: bool | None = None,
+    convert: Callable[[Any, str], Any] = as_operand,
 ) -> Call:
     """Prepare `Client.einsum`."""
     notation, given = _arguments.split_operands(arguments)
     dtypes.check_casting(casting)
-    operands = [arrays.as_array(operand, f"operand {i}") for i, operand in enumerate(given)]
-    output = _output(dtype, compute, memory_limit, out, _arguments.read_order(order, operands))
+    operands = [convert(operand, f"operand {i}") for i, operand in enumerate(given)]
+    here = [operand for operand in operands if isinstance(operand, np.ndarray)]
+    order = _arguments.read_order(order, here)
+    # The layout of a tensor that stays on the server is the server's business.
+    if keep or (keep is None and any(isinstance(operand, Handle) for operand in operands)):
+        order = "K"
+    output = _output(dtype, compute, memory_limit, out, order)
     if output.dtype is not None:
         operands = [
             _arguments.cast_if_unsendable(operand, output.dtype, casting, f"operand {i}")
@@ -44,27 +52,20 @@ def einsum(
     return Call(request, operands, out)
 
 
-def explain(
-    arguments: Sequence[Any],
-    *,
-    dtype: Any,
-    compute: Any,
-    optimize: Any,
-    memory_limit: int | str | None,
-    order: Any,
-    casting: Casting,
-) -> Request:
-    """Prepare `Client.explain`, whose operands may be descriptors."""
-    notation, given = _arguments.split_operands(arguments)
-    dtypes.check_casting(casting)
-    operands = [
-        operand if isinstance(operand, Descriptor) else arrays.as_array(operand, f"operand {i}")
-        for i, operand in enumerate(given)
-    ]
-    order = _arguments.read_order(order, [x for x in operands if not isinstance(x, Descriptor)])
-    layouts = tuple(x if isinstance(x, Descriptor) else _layouts([x])[0] for x in operands)
-    output = _output(dtype, compute, memory_limit, None, order)
-    return _requests.einsum(notation, layouts, output, casting, _arguments.read_optimize(optimize))
+def explain(arguments: Sequence[Any], **options: Any) -> Call:
+    """Prepare `Client.explain`, whose operands may be descriptors too."""
+
+    def convert(operand: Any, what: str) -> Any:
+        return operand if isinstance(operand, Descriptor) else as_operand(operand, what)
+
+    return einsum(arguments, keep=False, convert=convert, **options)
+
+
+def apply(
+    function: str, operands: Sequence[Operand], parameters: tuple[int, ...], dtype: DType | None
+) -> Call:
+    """Prepare a function of the table."""
+    return Call(_requests.apply(function, _layouts(operands), parameters, dtype), operands, None)
 
 
 def contract(
@@ -86,7 +87,7 @@ def contract(
     if c is None and c_modes is not None:
         raise InvalidArgument("c_modes is given, but c is not")
     tensors = [*tensors[:2], *([] if c is None else [(c, d_modes if c_modes is None else c_modes)])]
-    operands = [arrays.as_array(x, name) for (x, _), name in zip(tensors, names, strict=False)]
+    operands = [as_operand(x, name) for (x, _), name in zip(tensors, names, strict=False)]
     terms = tuple(_term(modes, name) for (_, modes), name in zip(tensors, names, strict=False))
     scaling = Scaling(
         precision.read_scalar(alpha, "alpha"),
@@ -101,7 +102,7 @@ def contract(
 def multiply_add(matrix: Any, vector: Any, bias: Any, *, dtype: Any, compute: Any) -> Call:
     """Prepare `Client.multiply_add`."""
     names = contraction.MULTIPLY_ADD_NAMES
-    operands = list(map(arrays.as_array, (matrix, vector, bias), names))
+    operands = list(map(as_operand, (matrix, vector, bias), names))
     notation = contraction.multiply_add_notation(*(operand.shape for operand in operands))
     output = _output(dtype, compute, None, None, "C")
     return _contract(notation, operands, names, output, Scaling(), None)
@@ -109,7 +110,7 @@ def multiply_add(matrix: Any, vector: Any, bias: Any, *, dtype: Any, compute: An
 
 def _contract(
     notation: Notation,
-    operands: Sequence[Array],
+    operands: Sequence[Operand],
     names: tuple[str, ...],
     output: Output,
     scaling: Scaling,
@@ -135,8 +136,17 @@ def _term(modes: Any, name: str) -> Term:
     return subscripts.parse_sublist(modes, name)
 
 
-def _layouts(operands: Sequence[Array]) -> tuple[Layout, ...]:
-    return tuple([(operand.dtype, operand.shape, operand.strides) for operand in operands])
+def _layouts(operands: Sequence[Operand | Descriptor]) -> tuple[Layout, ...]:
+    return tuple(
+        [
+            (x.dtype, x.shape, x.strides)
+            if isinstance(x, np.ndarray)
+            else x._descriptor
+            if isinstance(x, Handle)
+            else x
+            for x in operands
+        ]
+    )
 
 
 def _output(

@@ -58,7 +58,7 @@ class PrivateServer:
             raise Unavailable(f"the private server ended with status {self._process.wait()}")
         report = json.loads(line)
         if "error" in report:
-            raise status.error_named(report["code"], report["error"])
+            raise status.error_numbered(report["code"], report["error"])
 
     def let_go(self) -> None:
         """Close this process's end of the pipe that keeps the server alive."""

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from .tensor import contraction, dtypes, precision, subscripts
+from ._tables import format_modes
+from .tensor import contraction, dtypes, functions, precision, subscripts
 from .tensor.descriptor import Descriptor, check_addressable
 from .tensor.dtypes import Casting, DType
-from .tensor.errors import InvalidArgument
+from .tensor.errors import InvalidArgument, quoted
 from .tensor.path import Path, Search, check_path
 from .tensor.subscripts import Equation, Notation
 from .v1 import plan_pb2, service_pb2, tensor_pb2
@@ -47,11 +48,12 @@ class Request:
     batch: bytes
     # One for each operand that is sent.
     packings: tuple[arrays.Packing, ...]
-    upload_bytes: int
     # The result as the server sends it, and the transposition that restores the user's axes.
     result: Descriptor
     restore: tuple[int, ...] | None
     labels: tuple[str, ...]
+    # What to call it in an error that comes later.
+    title: str
 
 
 @functools.lru_cache(maxsize=256)
@@ -141,6 +143,47 @@ def contract(
     return _request(service_pb2.Operation(contract=message), packings, equation, types.result, axes)
 
 
+@functools.lru_cache(maxsize=1024)
+def apply(
+    function: str, layouts: tuple[Layout, ...], parameters: tuple[int, ...], dtype: DType | None
+) -> Request:
+    """Check a function of the table, and encode it."""
+    subscripts.check_operand_count(len(layouts))
+    packings = _packings(layouts, [f"operand {i}" for i in range(len(layouts))])
+    operands = tuple(packing.descriptor for packing in packings)
+    result = functions.result_of(functions.Application(function, operands, parameters, dtype))
+    message = service_pb2.Apply(
+        function=function,
+        operands=[
+            tensor_pb2.Tensor(spec=messages.encode_descriptor(x), streamed_bytes=x.min_bytes)
+            for x in operands
+        ],
+        parameters=parameters,
+        dtype=None if dtype is None else messages.encode_dtype(dtype),
+        allow_any_layout=True,
+    )
+    batch = service_pb2.Batch(operations=[service_pb2.Operation(apply=message)])
+    name = "put" if function == "identity" else function
+    return Request(
+        batch.SerializeToString(), packings, result, None, (), f"{name} of {_shapes(packings)}"
+    )
+
+
+def _shapes(packings: Sequence[arrays.Packing]) -> str:
+    shown = [f"{dtypes.name(p.descriptor.dtype)}{list(p.descriptor.sizes)}" for p in packings[:4]]
+    return ", ".join([*shown, *["..."] * (len(packings) > 4)])
+
+
+def _written(equation: Equation) -> str:
+    *inputs, output = (
+        format_modes([equation.labels[mode] for mode in term])
+        for term in (*equation.inputs[:20], equation.output)
+    )
+    return quoted(
+        f"{(' ; ' if any(',' in term for term in inputs) else ',').join(inputs)}->{output}"
+    )
+
+
 def _packings(layouts: Sequence[Layout], names: Sequence[str]) -> tuple[arrays.Packing, ...]:
     def packing(layout: Layout, name: str) -> arrays.Packing:
         if not isinstance(layout, Descriptor):
@@ -193,8 +236,8 @@ def _request(
     return Request(
         batch=service_pb2.Batch(operations=[operation]).SerializeToString(),
         packings=packings,
-        upload_bytes=sum(packing.byte_count for packing in packings),
         result=Descriptor(dtype, [equation.shape[axis] for axis in axes]),
         restore=None if axes == natural else tuple(map(axes.index, natural)),
         labels=equation.labels,
+        title=f"{operation.WhichOneof('kind')} {_written(equation)} of {_shapes(packings)}",
     )

@@ -1,19 +1,39 @@
 """A pool of Exchange streams. Opening one costs more than two small calls, so they are reused."""
 
 import contextlib
+import contextvars
 import queue
 import threading
 from collections.abc import Iterator
 
 import grpc
 
-from .tensor.errors import DeadlineExceeded
-from .v1.service_pb2 import ExchangeResponse
+from .tensor.errors import Cancelled, DeadlineExceeded, Unavailable
+from .v1.service_pb2 import ExchangeResponse, Result
 from .wire import settings, status
 from .wire.frames import FrameReader
 
 # An open stream holds one of the server's threads.
 _IDLE_S = 5.0
+
+
+class CancelScope:
+    """Lets another thread cancel the streams that one call uses."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self.streams: set[Stream] = set()
+
+    def cancel(self) -> None:
+        """End the call's streams, and any that it would go on to use."""
+        self.cancelled = True
+        for stream in self.streams.copy():
+            stream.close()
+
+
+cancel_scope: contextvars.ContextVar[CancelScope | None] = contextvars.ContextVar(
+    "cancel_scope", default=None
+)
 
 
 class Stream:
@@ -43,6 +63,13 @@ class Stream:
     def send(self, messages: Iterator[bytes]) -> None:
         """Start sending; the messages are made as the connection takes them."""
         self._outbox.put(messages)
+
+    def result(self) -> Result:
+        """Wait for the next result's header."""
+        header = self.replies.header()
+        if header is None:
+            raise Unavailable("the server ended the call without a reply")
+        return Result.FromString(header)
 
     def is_open(self) -> bool:
         """Say whether the call is still going."""
@@ -74,8 +101,12 @@ class StreamPool:
     def lend(self, timeout_s: float | None) -> Iterator[Stream]:
         """Lend a stream. If the block fails the stream is closed, as its state is then unknown."""
         stream = self._take()
-        timer = None
+        timer, scope = None, cancel_scope.get()
         try:
+            if scope:
+                scope.streams.add(stream)
+                if scope.cancelled:
+                    raise Cancelled("the call was cancelled")
             if timeout_s is not None:
                 timer = threading.Timer(timeout_s, stream.expire)
                 timer.start()
@@ -88,6 +119,8 @@ class StreamPool:
                 raise DeadlineExceeded(f"the call took longer than {timeout_s:g} s") from None
             raise status.error_from(failure, self._address) from None
         finally:
+            if scope:
+                scope.streams.discard(stream)
             if timer is not None:
                 timer.cancel()
                 timer.join()

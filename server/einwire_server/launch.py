@@ -10,15 +10,12 @@ import signal
 import sys
 import threading
 import urllib.parse
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 from einwire.tensor.errors import Error, InvalidArgument, Unsupported, quoted
 from einwire.tensor.units import format_bytes, parse_bytes
 from einwire.wire.settings import DEFAULT_ADDRESS
-
-if TYPE_CHECKING:
-    import grpc
 
 # The flags of `einwire serve` as they were typed. A missing one takes its default.
 Options: TypeAlias = Mapping[str, str | None]
@@ -39,8 +36,8 @@ def needing_the_server_extra() -> Iterator[None]:
         ) from None
 
 
-def start(options: Options, *, private: bool = False) -> tuple["grpc.Server", str]:
-    """Start a server, and return it with its real address."""
+def start(options: Options, *, private: bool = False) -> tuple[Callable[[], None], str]:
+    """Start a server, and return a function that stops it, and its real address."""
     with needing_the_server_extra():
         from . import backends, machine
         from .rpc.listener import listen
@@ -64,11 +61,18 @@ def start(options: Options, *, private: bool = False) -> tuple["grpc.Server", st
     service = TensorService(
         Runner(backend, budget, client_is_here=private), unary_bytes, host_bytes
     )
-    started = listen(service, (options.get("listen") or DEFAULT_ADDRESS).strip(), unary_bytes)
+    server, address = listen(
+        service, (options.get("listen") or DEFAULT_ADDRESS).strip(), unary_bytes
+    )
     _log.info(
         "computing on %s (%s) within %s", device.kind, device.name, format_bytes(budget.limit_bytes)
     )
-    return started
+
+    def stop() -> None:
+        service.stopping.set()
+        server.stop(_STOP_GRACE_S).wait()
+
+    return stop, address
 
 
 def _size(options: Options, name: str, default: str, whole: int | None = None) -> int:
@@ -93,14 +97,14 @@ def serve(options: Options) -> None:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    server, address = start(options)
+    stop_server, address = start(options)
     console = logging.StreamHandler()
     console.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.setTarget(console)
     logging.basicConfig(level=logging.INFO, handlers=[console], force=True)
     print(f"listening on {address}", flush=True)
     stop.wait()
-    server.stop(_STOP_GRACE_S).wait()
+    stop_server()
 
 
 def serve_privately(folder: str, options: Options) -> None:
@@ -119,11 +123,11 @@ def serve_privately(folder: str, options: Options) -> None:
         started.append(
             start({**options, "listen": f"unix:{urllib.parse.quote(folder)}/socket"}, private=True)
         )
-        report = {}
+        report: dict[str, object] = {}
     except Error as error:
-        report = {"error": str(error), "code": error.code.name}
+        report = {"error": str(error), "code": error.code.value[0]}
     except BaseException:
         _log.exception("the private server failed to start")
-        report = {"error": "the private server failed to start", "code": "INTERNAL"}
+        report = {"error": "the private server failed to start", "code": Error.code.value[0]}
     print(json.dumps(report), flush=True)
     watcher.join()

@@ -21,6 +21,10 @@ class InvalidType(InvalidArgument, TypeError):
     """An `InvalidArgument` for which NumPy raises `TypeError`, so that its handlers still work."""
 
 
+class InvalidIndex(InvalidArgument, IndexError):
+    """An `InvalidArgument` for which NumPy raises `IndexError`."""
+
+
 class Unsupported(Error):
     """The request is valid, but this server cannot run it."""
 

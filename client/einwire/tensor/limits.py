@@ -3,5 +3,6 @@
 RANK = 64
 OPERAND_COUNT = 4096
 EQUATION_LENGTH = 1 << 17
+NAME_LENGTH = 256
 # Sizes, strides and byte counts are signed 64-bit integers on the wire and in every engine.
 INT64_MAX = (1 << 63) - 1

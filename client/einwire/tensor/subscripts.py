@@ -100,7 +100,7 @@ def parse_sublist(labels: Any, what: str) -> Term:
 def check_operand_count(count: int) -> None:
     """Refuse an einsum of no operands, or of too many."""
     if count == 0:
-        raise InvalidArgument("einsum needs at least one operand")
+        raise InvalidArgument("at least one operand is needed")
     if count > limits.OPERAND_COUNT:
         raise InvalidArgument(f"{count} operands are past the limit of {limits.OPERAND_COUNT}")
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from einwire.v1 import tensor_pb2 as einwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x65inwire/v1/capabilities.proto\x12\neinwire.v1\x1a\x17\x65inwire/v1/tensor.proto\"\x18\n\x16GetCapabilitiesRequest\"\xda\x01\n\x17GetCapabilitiesResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12#\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Device\x12\'\n\x06\x64types\x18\x03 \x03(\x0b\x32\x17.einwire.v1.TypeSupport\x12\"\n\x06limits\x18\x04 \x01(\x0b\x32\x12.einwire.v1.Limits\x12-\n\x0c\x63ombinations\x18\x05 \x03(\x0b\x32\x17.einwire.v1.Combination\x12\r\n\x05notes\x18\x06 \x03(\t\"\xa2\x01\n\x06\x44\x65vice\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x34\n\tlibraries\x18\x04 \x03(\x0b\x32!.einwire.v1.Device.LibrariesEntry\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8e\x01\n\x06Limits\x12\x0c\n\x04rank\x18\x01 \x01(\x05\x12\x15\n\roperand_count\x18\x02 \x01(\x05\x12\x17\n\x0f\x65quation_length\x18\x03 \x01(\x05\x12\x13\n\x0bunary_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x03\x12\x1b\n\x13\x64\x65vice_memory_bytes\x18\x06 \x01(\x03\"\xa1\x01\n\x07Support\x12\'\n\x05level\x18\x01 \x01(\x0e\x32\x18.einwire.v1.SupportLevel\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12(\n\x07\x63ompute\x18\x03 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x0e\n\x06reason\x18\x05 \x01(\t\"X\n\x0bTypeSupport\x12#\n\x05\x64type\x18\x01 \x01(\x0e\x32\x14.einwire.v1.DataType\x12$\n\x07support\x18\x02 \x01(\x0b\x32\x13.einwire.v1.Support\"\xad\x01\n\x0b\x43ombination\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x01(\x0e\x32\x14.einwire.v1.DataType\x12$\n\x06output\x18\x03 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x04 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x18\n\x10\x66lops_per_second\x18\x05 \x01(\x01\"\xa6\x01\n\x13\x43heckSupportRequest\x12\x1f\n\x01\x61\x18\x01 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x1f\n\x01\x62\x18\x02 \x01(\x0e\x32\x14.einwire.v1.DataType\x12#\n\x05\x64type\x18\x03 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x04 \x01(\x0e\x32\x17.einwire.v1.ComputeType\"<\n\x14\x43heckSupportResponse\x12$\n\x07support\x18\x01 \x01(\x0b\x32\x13.einwire.v1.Support*\x81\x01\n\x0cSupportLevel\x12\x1d\n\x19SUPPORT_LEVEL_UNSPECIFIED\x10\x00\x12\x18\n\x14SUPPORT_LEVEL_NATIVE\x10\x01\x12\x19\n\x15SUPPORT_LEVEL_WIDENED\x10\x02\x12\x1d\n\x19SUPPORT_LEVEL_UNSUPPORTED\x10\x03\x42\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x65inwire/v1/capabilities.proto\x12\neinwire.v1\x1a\x17\x65inwire/v1/tensor.proto\"\x18\n\x16GetCapabilitiesRequest\"\xed\x01\n\x17GetCapabilitiesResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12#\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Device\x12\'\n\x06\x64types\x18\x03 \x03(\x0b\x32\x17.einwire.v1.TypeSupport\x12\"\n\x06limits\x18\x04 \x01(\x0b\x32\x12.einwire.v1.Limits\x12-\n\x0c\x63ombinations\x18\x05 \x03(\x0b\x32\x17.einwire.v1.Combination\x12\r\n\x05notes\x18\x06 \x03(\t\x12\x11\n\tfunctions\x18\x07 \x03(\t\"\xa2\x01\n\x06\x44\x65vice\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x34\n\tlibraries\x18\x04 \x03(\x0b\x32!.einwire.v1.Device.LibrariesEntry\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8e\x01\n\x06Limits\x12\x0c\n\x04rank\x18\x01 \x01(\x05\x12\x15\n\roperand_count\x18\x02 \x01(\x05\x12\x17\n\x0f\x65quation_length\x18\x03 \x01(\x05\x12\x13\n\x0bunary_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x03\x12\x1b\n\x13\x64\x65vice_memory_bytes\x18\x06 \x01(\x03\"\xa1\x01\n\x07Support\x12\'\n\x05level\x18\x01 \x01(\x0e\x32\x18.einwire.v1.SupportLevel\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12(\n\x07\x63ompute\x18\x03 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x0e\n\x06reason\x18\x05 \x01(\t\"X\n\x0bTypeSupport\x12#\n\x05\x64type\x18\x01 \x01(\x0e\x32\x14.einwire.v1.DataType\x12$\n\x07support\x18\x02 \x01(\x0b\x32\x13.einwire.v1.Support\"\xad\x01\n\x0b\x43ombination\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x01(\x0e\x32\x14.einwire.v1.DataType\x12$\n\x06output\x18\x03 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x04 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x18\n\x10\x66lops_per_second\x18\x05 \x01(\x01\"\xa6\x01\n\x13\x43heckSupportRequest\x12\x1f\n\x01\x61\x18\x01 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x1f\n\x01\x62\x18\x02 \x01(\x0e\x32\x14.einwire.v1.DataType\x12#\n\x05\x64type\x18\x03 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x04 \x01(\x0e\x32\x17.einwire.v1.ComputeType\"<\n\x14\x43heckSupportResponse\x12$\n\x07support\x18\x01 \x01(\x0b\x32\x13.einwire.v1.Support*\x81\x01\n\x0cSupportLevel\x12\x1d\n\x19SUPPORT_LEVEL_UNSPECIFIED\x10\x00\x12\x18\n\x14SUPPORT_LEVEL_NATIVE\x10\x01\x12\x19\n\x15SUPPORT_LEVEL_WIDENED\x10\x02\x12\x1d\n\x19SUPPORT_LEVEL_UNSUPPORTED\x10\x03\x42\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,26 +35,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\016dev.einwire.v1P\001'
   _globals['_DEVICE_LIBRARIESENTRY']._loaded_options = None
   _globals['_DEVICE_LIBRARIESENTRY']._serialized_options = b'8\001'
-  _globals['_SUPPORTLEVEL']._serialized_start=1289
-  _globals['_SUPPORTLEVEL']._serialized_end=1418
+  _globals['_SUPPORTLEVEL']._serialized_start=1308
+  _globals['_SUPPORTLEVEL']._serialized_end=1437
   _globals['_GETCAPABILITIESREQUEST']._serialized_start=70
   _globals['_GETCAPABILITIESREQUEST']._serialized_end=94
   _globals['_GETCAPABILITIESRESPONSE']._serialized_start=97
-  _globals['_GETCAPABILITIESRESPONSE']._serialized_end=315
-  _globals['_DEVICE']._serialized_start=318
-  _globals['_DEVICE']._serialized_end=480
-  _globals['_DEVICE_LIBRARIESENTRY']._serialized_start=432
-  _globals['_DEVICE_LIBRARIESENTRY']._serialized_end=480
-  _globals['_LIMITS']._serialized_start=483
-  _globals['_LIMITS']._serialized_end=625
-  _globals['_SUPPORT']._serialized_start=628
-  _globals['_SUPPORT']._serialized_end=789
-  _globals['_TYPESUPPORT']._serialized_start=791
-  _globals['_TYPESUPPORT']._serialized_end=879
-  _globals['_COMBINATION']._serialized_start=882
-  _globals['_COMBINATION']._serialized_end=1055
-  _globals['_CHECKSUPPORTREQUEST']._serialized_start=1058
-  _globals['_CHECKSUPPORTREQUEST']._serialized_end=1224
-  _globals['_CHECKSUPPORTRESPONSE']._serialized_start=1226
-  _globals['_CHECKSUPPORTRESPONSE']._serialized_end=1286
+  _globals['_GETCAPABILITIESRESPONSE']._serialized_end=334
+  _globals['_DEVICE']._serialized_start=337
+  _globals['_DEVICE']._serialized_end=499
+  _globals['_DEVICE_LIBRARIESENTRY']._serialized_start=451
+  _globals['_DEVICE_LIBRARIESENTRY']._serialized_end=499
+  _globals['_LIMITS']._serialized_start=502
+  _globals['_LIMITS']._serialized_end=644
+  _globals['_SUPPORT']._serialized_start=647
+  _globals['_SUPPORT']._serialized_end=808
+  _globals['_TYPESUPPORT']._serialized_start=810
+  _globals['_TYPESUPPORT']._serialized_end=898
+  _globals['_COMBINATION']._serialized_start=901
+  _globals['_COMBINATION']._serialized_end=1074
+  _globals['_CHECKSUPPORTREQUEST']._serialized_start=1077
+  _globals['_CHECKSUPPORTREQUEST']._serialized_end=1243
+  _globals['_CHECKSUPPORTRESPONSE']._serialized_start=1245
+  _globals['_CHECKSUPPORTRESPONSE']._serialized_end=1305
 # @@protoc_insertion_point(module_scope)

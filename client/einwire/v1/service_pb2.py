@@ -24,10 +24,11 @@ _sym_db = _symbol_database.Default()
 
 from einwire.v1 import capabilities_pb2 as einwire_dot_v1_dot_capabilities__pb2
 from einwire.v1 import plan_pb2 as einwire_dot_v1_dot_plan__pb2
+from einwire.v1 import resident_pb2 as einwire_dot_v1_dot_resident__pb2
 from einwire.v1 import tensor_pb2 as einwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65inwire/v1/service.proto\x12\neinwire.v1\x1a\x1d\x65inwire/v1/capabilities.proto\x1a\x15\x65inwire/v1/plan.proto\x1a\x17\x65inwire/v1/tensor.proto\"\xb5\x02\n\rEinsumRequest\x12\x12\n\nsubscripts\x18\x01 \x01(\t\x12$\n\x08operands\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Tensor\x12\x14\n\x0coutput_modes\x18\x03 \x03(\x05\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x18\n\x10\x61llow_any_layout\x18\x05 \x01(\x08\x12+\n\x0bpath_search\x18\x06 \x01(\x0e\x32\x16.einwire.v1.PathSearch\x12\"\n\x04path\x18\x07 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\x1a\n\x12memory_limit_bytes\x18\x08 \x01(\x03\x12(\n\x07\x63ompute\x18\t \x01(\x0e\x32\x17.einwire.v1.ComputeType\"R\n\x0e\x45insumResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"\xf3\x02\n\x0f\x43ontractRequest\x12\x1d\n\x01\x61\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1d\n\x01\x62\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1d\n\x01\x63\x18\x03 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x0f\n\x07\x64_modes\x18\x04 \x03(\x05\x12!\n\x05\x61lpha\x18\x05 \x01(\x0b\x32\x12.einwire.v1.Scalar\x12 \n\x04\x62\x65ta\x18\x06 \x01(\x0b\x32\x12.einwire.v1.Scalar\x12#\n\x05\x64type\x18\x07 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x08 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x13\n\x0b\x63onjugate_a\x18\t \x01(\x08\x12\x13\n\x0b\x63onjugate_b\x18\n \x01(\x08\x12\x18\n\x10\x61llow_any_layout\x18\x0b \x01(\x08\x12\x1a\n\x12memory_limit_bytes\x18\x0c \x01(\x03\"T\n\x10\x43ontractResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"\xcd\x01\n\x12MultiplyAddRequest\x12\"\n\x06matrix\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\"\n\x06vector\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12 \n\x04\x62ias\x18\x03 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x05 \x01(\x0e\x32\x17.einwire.v1.ComputeType\"W\n\x13MultiplyAddResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"P\n\x03Run\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12(\n\x07\x63ompute\x18\x02 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\":\n\x0e\x45xplainRequest\x12(\n\toperation\x18\x01 \x01(\x0b\x32\x15.einwire.v1.Operation\"\xa3\x01\n\x0f\x45xplainResponse\x12\"\n\x04path\x18\x01 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\r\n\x05\x66lops\x18\x02 \x01(\x04\x12\x12\n\npeak_bytes\x18\x03 \x01(\x04\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x13\n\x0bslice_count\x18\x05 \x01(\x03\x12#\n\x05steps\x18\x06 \x03(\x0b\x32\x14.einwire.v1.PlanStep\"\xa9\x01\n\tOperation\x12+\n\x06\x65insum\x18\x01 \x01(\x0b\x32\x19.einwire.v1.EinsumRequestH\x00\x12/\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x1b.einwire.v1.ContractRequestH\x00\x12\x36\n\x0cmultiply_add\x18\x03 \x01(\x0b\x32\x1e.einwire.v1.MultiplyAddRequestH\x00\x42\x06\n\x04kind\"K\n\x05\x42\x61tch\x12)\n\noperations\x18\x01 \x03(\x0b\x32\x15.einwire.v1.Operation\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"B\n\x0f\x45xchangeRequest\x12 \n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x11.einwire.v1.Batch\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"J\n\x06Result\x12\"\n\x06tensor\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"E\n\x10\x45xchangeResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Result\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c*Z\n\nPathSearch\x12\x1b\n\x17PATH_SEARCH_UNSPECIFIED\x10\x00\x12\x16\n\x12PATH_SEARCH_GREEDY\x10\x01\x12\x17\n\x13PATH_SEARCH_OPTIMAL\x10\x02\x32\xc3\x04\n\rTensorService\x12\x44\n\x06\x45insum\x12\x19.einwire.v1.EinsumRequest\x1a\x1a.einwire.v1.EinsumResponse\"\x03\x90\x02\x01\x12J\n\x08\x43ontract\x12\x1b.einwire.v1.ContractRequest\x1a\x1c.einwire.v1.ContractResponse\"\x03\x90\x02\x01\x12S\n\x0bMultiplyAdd\x12\x1e.einwire.v1.MultiplyAddRequest\x1a\x1f.einwire.v1.MultiplyAddResponse\"\x03\x90\x02\x01\x12G\n\x07\x45xplain\x12\x1a.einwire.v1.ExplainRequest\x1a\x1b.einwire.v1.ExplainResponse\"\x03\x90\x02\x01\x12V\n\x0c\x43heckSupport\x12\x1f.einwire.v1.CheckSupportRequest\x1a .einwire.v1.CheckSupportResponse\"\x03\x90\x02\x01\x12_\n\x0fGetCapabilities\x12\".einwire.v1.GetCapabilitiesRequest\x1a#.einwire.v1.GetCapabilitiesResponse\"\x03\x90\x02\x01\x12I\n\x08\x45xchange\x12\x1b.einwire.v1.ExchangeRequest\x1a\x1c.einwire.v1.ExchangeResponse(\x01\x30\x01\x42\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65inwire/v1/service.proto\x12\neinwire.v1\x1a\x1d\x65inwire/v1/capabilities.proto\x1a\x15\x65inwire/v1/plan.proto\x1a\x19\x65inwire/v1/resident.proto\x1a\x17\x65inwire/v1/tensor.proto\"\xb5\x02\n\rEinsumRequest\x12\x12\n\nsubscripts\x18\x01 \x01(\t\x12$\n\x08operands\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Tensor\x12\x14\n\x0coutput_modes\x18\x03 \x03(\x05\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x18\n\x10\x61llow_any_layout\x18\x05 \x01(\x08\x12+\n\x0bpath_search\x18\x06 \x01(\x0e\x32\x16.einwire.v1.PathSearch\x12\"\n\x04path\x18\x07 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\x1a\n\x12memory_limit_bytes\x18\x08 \x01(\x03\x12(\n\x07\x63ompute\x18\t \x01(\x0e\x32\x17.einwire.v1.ComputeType\"R\n\x0e\x45insumResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"\xf3\x02\n\x0f\x43ontractRequest\x12\x1d\n\x01\x61\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1d\n\x01\x62\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1d\n\x01\x63\x18\x03 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x0f\n\x07\x64_modes\x18\x04 \x03(\x05\x12!\n\x05\x61lpha\x18\x05 \x01(\x0b\x32\x12.einwire.v1.Scalar\x12 \n\x04\x62\x65ta\x18\x06 \x01(\x0b\x32\x12.einwire.v1.Scalar\x12#\n\x05\x64type\x18\x07 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x08 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x13\n\x0b\x63onjugate_a\x18\t \x01(\x08\x12\x13\n\x0b\x63onjugate_b\x18\n \x01(\x08\x12\x18\n\x10\x61llow_any_layout\x18\x0b \x01(\x08\x12\x1a\n\x12memory_limit_bytes\x18\x0c \x01(\x03\"T\n\x10\x43ontractResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"\xcd\x01\n\x12MultiplyAddRequest\x12\"\n\x06matrix\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\"\n\x06vector\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12 \n\x04\x62ias\x18\x03 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12(\n\x07\x63ompute\x18\x05 \x01(\x0e\x32\x17.einwire.v1.ComputeType\"W\n\x13MultiplyAddResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\"P\n\x03Run\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12(\n\x07\x63ompute\x18\x02 \x01(\x0e\x32\x17.einwire.v1.ComputeType\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\":\n\x0e\x45xplainRequest\x12(\n\toperation\x18\x01 \x01(\x0b\x32\x15.einwire.v1.Operation\"\xa3\x01\n\x0f\x45xplainResponse\x12\"\n\x04path\x18\x01 \x03(\x0b\x32\x14.einwire.v1.PathStep\x12\r\n\x05\x66lops\x18\x02 \x01(\x04\x12\x12\n\npeak_bytes\x18\x03 \x01(\x04\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x13\n\x0bslice_count\x18\x05 \x01(\x03\x12#\n\x05steps\x18\x06 \x03(\x0b\x32\x14.einwire.v1.PlanStep\"\x92\x01\n\x05\x41pply\x12\x10\n\x08\x66unction\x18\x01 \x01(\t\x12$\n\x08operands\x18\x02 \x03(\x0b\x32\x12.einwire.v1.Tensor\x12\x12\n\nparameters\x18\x03 \x03(\x03\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.einwire.v1.DataType\x12\x18\n\x10\x61llow_any_layout\x18\x05 \x01(\x08\"\x13\n\x04\x46ree\x12\x0b\n\x03ids\x18\x01 \x03(\x04\"\x92\x02\n\tOperation\x12+\n\x06\x65insum\x18\x01 \x01(\x0b\x32\x19.einwire.v1.EinsumRequestH\x00\x12/\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x1b.einwire.v1.ContractRequestH\x00\x12\x36\n\x0cmultiply_add\x18\x03 \x01(\x0b\x32\x1e.einwire.v1.MultiplyAddRequestH\x00\x12\"\n\x05\x61pply\x18\x04 \x01(\x0b\x32\x11.einwire.v1.ApplyH\x00\x12 \n\x04\x66ree\x18\x05 \x01(\x0b\x32\x10.einwire.v1.FreeH\x00\x12\x0f\n\x07keep_as\x18\x06 \x01(\x04\x12\x10\n\x08store_as\x18\x07 \x01(\tB\x06\n\x04kind\"l\n\x05\x42\x61tch\x12)\n\noperations\x18\x01 \x03(\x0b\x32\x15.einwire.v1.Operation\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\x12\x0f\n\x07session\x18\x03 \x01(\x0c\x12\x0e\n\x06queued\x18\x04 \x01(\x08\"B\n\x0f\x45xchangeRequest\x12 \n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x11.einwire.v1.Batch\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"q\n\x06Result\x12\"\n\x06tensor\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\x12%\n\x08outcomes\x18\x03 \x03(\x0b\x32\x13.einwire.v1.Outcome\"Y\n\x07Outcome\x12\x11\n\toperation\x18\x01 \x01(\x05\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.einwire.v1.Run\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\"E\n\x10\x45xchangeResponse\x12\"\n\x06result\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Result\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c*Z\n\nPathSearch\x12\x1b\n\x17PATH_SEARCH_UNSPECIFIED\x10\x00\x12\x16\n\x12PATH_SEARCH_GREEDY\x10\x01\x12\x17\n\x13PATH_SEARCH_OPTIMAL\x10\x02\x32\x98\x08\n\rTensorService\x12\x44\n\x06\x45insum\x12\x19.einwire.v1.EinsumRequest\x1a\x1a.einwire.v1.EinsumResponse\"\x03\x90\x02\x01\x12J\n\x08\x43ontract\x12\x1b.einwire.v1.ContractRequest\x1a\x1c.einwire.v1.ContractResponse\"\x03\x90\x02\x01\x12S\n\x0bMultiplyAdd\x12\x1e.einwire.v1.MultiplyAddRequest\x1a\x1f.einwire.v1.MultiplyAddResponse\"\x03\x90\x02\x01\x12G\n\x07\x45xplain\x12\x1a.einwire.v1.ExplainRequest\x1a\x1b.einwire.v1.ExplainResponse\"\x03\x90\x02\x01\x12V\n\x0c\x43heckSupport\x12\x1f.einwire.v1.CheckSupportRequest\x1a .einwire.v1.CheckSupportResponse\"\x03\x90\x02\x01\x12_\n\x0fGetCapabilities\x12\".einwire.v1.GetCapabilitiesRequest\x1a#.einwire.v1.GetCapabilitiesResponse\"\x03\x90\x02\x01\x12H\n\tPutTensor\x12\x1c.einwire.v1.PutTensorRequest\x1a\x1d.einwire.v1.PutTensorResponse\x12M\n\tGetTensor\x12\x1c.einwire.v1.GetTensorRequest\x1a\x1d.einwire.v1.GetTensorResponse\"\x03\x90\x02\x01\x12Q\n\x0c\x44\x65leteTensor\x12\x1f.einwire.v1.DeleteTensorRequest\x1a .einwire.v1.DeleteTensorResponse\x12J\n\x08GetUsage\x12\x1b.einwire.v1.GetUsageRequest\x1a\x1c.einwire.v1.GetUsageResponse\"\x03\x90\x02\x01\x12N\n\x0bHoldSession\x12\x1e.einwire.v1.HoldSessionRequest\x1a\x1f.einwire.v1.HoldSessionResponse\x12K\n\nEndSession\x12\x1d.einwire.v1.EndSessionRequest\x1a\x1e.einwire.v1.EndSessionResponse\x12I\n\x08\x45xchange\x12\x1b.einwire.v1.ExchangeRequest\x1a\x1c.einwire.v1.ExchangeResponse(\x01\x30\x01\x42\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,36 +48,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TENSORSERVICE'].methods_by_name['CheckSupport']._serialized_options = b'\220\002\001'
   _globals['_TENSORSERVICE'].methods_by_name['GetCapabilities']._loaded_options = None
   _globals['_TENSORSERVICE'].methods_by_name['GetCapabilities']._serialized_options = b'\220\002\001'
-  _globals['_PATHSEARCH']._serialized_start=2044
-  _globals['_PATHSEARCH']._serialized_end=2134
-  _globals['_EINSUMREQUEST']._serialized_start=120
-  _globals['_EINSUMREQUEST']._serialized_end=429
-  _globals['_EINSUMRESPONSE']._serialized_start=431
-  _globals['_EINSUMRESPONSE']._serialized_end=513
-  _globals['_CONTRACTREQUEST']._serialized_start=516
-  _globals['_CONTRACTREQUEST']._serialized_end=887
-  _globals['_CONTRACTRESPONSE']._serialized_start=889
-  _globals['_CONTRACTRESPONSE']._serialized_end=973
-  _globals['_MULTIPLYADDREQUEST']._serialized_start=976
-  _globals['_MULTIPLYADDREQUEST']._serialized_end=1181
-  _globals['_MULTIPLYADDRESPONSE']._serialized_start=1183
-  _globals['_MULTIPLYADDRESPONSE']._serialized_end=1270
-  _globals['_RUN']._serialized_start=1272
-  _globals['_RUN']._serialized_end=1352
-  _globals['_EXPLAINREQUEST']._serialized_start=1354
-  _globals['_EXPLAINREQUEST']._serialized_end=1412
-  _globals['_EXPLAINRESPONSE']._serialized_start=1415
-  _globals['_EXPLAINRESPONSE']._serialized_end=1578
-  _globals['_OPERATION']._serialized_start=1581
-  _globals['_OPERATION']._serialized_end=1750
-  _globals['_BATCH']._serialized_start=1752
-  _globals['_BATCH']._serialized_end=1827
-  _globals['_EXCHANGEREQUEST']._serialized_start=1829
-  _globals['_EXCHANGEREQUEST']._serialized_end=1895
-  _globals['_RESULT']._serialized_start=1897
-  _globals['_RESULT']._serialized_end=1971
-  _globals['_EXCHANGERESPONSE']._serialized_start=1973
-  _globals['_EXCHANGERESPONSE']._serialized_end=2042
-  _globals['_TENSORSERVICE']._serialized_start=2137
-  _globals['_TENSORSERVICE']._serialized_end=2716
+  _globals['_TENSORSERVICE'].methods_by_name['GetTensor']._loaded_options = None
+  _globals['_TENSORSERVICE'].methods_by_name['GetTensor']._serialized_options = b'\220\002\001'
+  _globals['_TENSORSERVICE'].methods_by_name['GetUsage']._loaded_options = None
+  _globals['_TENSORSERVICE'].methods_by_name['GetUsage']._serialized_options = b'\220\002\001'
+  _globals['_PATHSEARCH']._serialized_start=2509
+  _globals['_PATHSEARCH']._serialized_end=2599
+  _globals['_EINSUMREQUEST']._serialized_start=147
+  _globals['_EINSUMREQUEST']._serialized_end=456
+  _globals['_EINSUMRESPONSE']._serialized_start=458
+  _globals['_EINSUMRESPONSE']._serialized_end=540
+  _globals['_CONTRACTREQUEST']._serialized_start=543
+  _globals['_CONTRACTREQUEST']._serialized_end=914
+  _globals['_CONTRACTRESPONSE']._serialized_start=916
+  _globals['_CONTRACTRESPONSE']._serialized_end=1000
+  _globals['_MULTIPLYADDREQUEST']._serialized_start=1003
+  _globals['_MULTIPLYADDREQUEST']._serialized_end=1208
+  _globals['_MULTIPLYADDRESPONSE']._serialized_start=1210
+  _globals['_MULTIPLYADDRESPONSE']._serialized_end=1297
+  _globals['_RUN']._serialized_start=1299
+  _globals['_RUN']._serialized_end=1379
+  _globals['_EXPLAINREQUEST']._serialized_start=1381
+  _globals['_EXPLAINREQUEST']._serialized_end=1439
+  _globals['_EXPLAINRESPONSE']._serialized_start=1442
+  _globals['_EXPLAINRESPONSE']._serialized_end=1605
+  _globals['_APPLY']._serialized_start=1608
+  _globals['_APPLY']._serialized_end=1754
+  _globals['_FREE']._serialized_start=1756
+  _globals['_FREE']._serialized_end=1775
+  _globals['_OPERATION']._serialized_start=1778
+  _globals['_OPERATION']._serialized_end=2052
+  _globals['_BATCH']._serialized_start=2054
+  _globals['_BATCH']._serialized_end=2162
+  _globals['_EXCHANGEREQUEST']._serialized_start=2164
+  _globals['_EXCHANGEREQUEST']._serialized_end=2230
+  _globals['_RESULT']._serialized_start=2232
+  _globals['_RESULT']._serialized_end=2345
+  _globals['_OUTCOME']._serialized_start=2347
+  _globals['_OUTCOME']._serialized_end=2436
+  _globals['_EXCHANGERESPONSE']._serialized_start=2438
+  _globals['_EXCHANGERESPONSE']._serialized_end=2507
+  _globals['_TENSORSERVICE']._serialized_start=2602
+  _globals['_TENSORSERVICE']._serialized_end=3650
 # @@protoc_insertion_point(module_scope)

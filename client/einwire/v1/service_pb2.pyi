@@ -1,5 +1,6 @@
 from einwire.v1 import capabilities_pb2 as _capabilities_pb2
 from einwire.v1 import plan_pb2 as _plan_pb2
+from einwire.v1 import resident_pb2 as _resident_pb2
 from einwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -138,23 +139,55 @@ class ExplainResponse(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[_plan_pb2.PlanStep]
     def __init__(self, path: _Optional[_Iterable[_Union[_plan_pb2.PathStep, _Mapping]]] = ..., flops: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., seconds: _Optional[float] = ..., slice_count: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[_plan_pb2.PlanStep, _Mapping]]] = ...) -> None: ...
 
+class Apply(_message.Message):
+    __slots__ = ("function", "operands", "parameters", "dtype", "allow_any_layout")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_ANY_LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    operands: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    parameters: _containers.RepeatedScalarFieldContainer[int]
+    dtype: _tensor_pb2.DataType
+    allow_any_layout: bool
+    def __init__(self, function: _Optional[str] = ..., operands: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., parameters: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., allow_any_layout: bool = ...) -> None: ...
+
+class Free(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Operation(_message.Message):
-    __slots__ = ("einsum", "contract", "multiply_add")
+    __slots__ = ("einsum", "contract", "multiply_add", "apply", "free", "keep_as", "store_as")
     EINSUM_FIELD_NUMBER: _ClassVar[int]
     CONTRACT_FIELD_NUMBER: _ClassVar[int]
     MULTIPLY_ADD_FIELD_NUMBER: _ClassVar[int]
+    APPLY_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    KEEP_AS_FIELD_NUMBER: _ClassVar[int]
+    STORE_AS_FIELD_NUMBER: _ClassVar[int]
     einsum: EinsumRequest
     contract: ContractRequest
     multiply_add: MultiplyAddRequest
-    def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ..., contract: _Optional[_Union[ContractRequest, _Mapping]] = ..., multiply_add: _Optional[_Union[MultiplyAddRequest, _Mapping]] = ...) -> None: ...
+    apply: Apply
+    free: Free
+    keep_as: int
+    store_as: str
+    def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ..., contract: _Optional[_Union[ContractRequest, _Mapping]] = ..., multiply_add: _Optional[_Union[MultiplyAddRequest, _Mapping]] = ..., apply: _Optional[_Union[Apply, _Mapping]] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., keep_as: _Optional[int] = ..., store_as: _Optional[str] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("operations", "timeout_seconds")
+    __slots__ = ("operations", "timeout_seconds", "session", "queued")
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
     operations: _containers.RepeatedCompositeFieldContainer[Operation]
     timeout_seconds: float
-    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
+    session: bytes
+    queued: bool
+    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., timeout_seconds: _Optional[float] = ..., session: _Optional[bytes] = ..., queued: bool = ...) -> None: ...
 
 class ExchangeRequest(_message.Message):
     __slots__ = ("batch", "chunk")
@@ -165,12 +198,26 @@ class ExchangeRequest(_message.Message):
     def __init__(self, batch: _Optional[_Union[Batch, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("tensor", "run")
+    __slots__ = ("tensor", "run", "outcomes")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     tensor: _tensor_pb2.Tensor
     run: Run
-    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
+    outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
+    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("operation", "run", "code", "message")
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    operation: int
+    run: Run
+    code: int
+    message: str
+    def __init__(self, operation: _Optional[int] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
     __slots__ = ("result", "chunk")

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from einwire.v1 import capabilities_pb2 as einwire_dot_v1_dot_capabilities__pb2
+from einwire.v1 import resident_pb2 as einwire_dot_v1_dot_resident__pb2
 from einwire.v1 import service_pb2 as einwire_dot_v1_dot_service__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
@@ -70,6 +71,36 @@ class TensorServiceStub(object):
                 request_serializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesRequest.SerializeToString,
                 response_deserializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesResponse.FromString,
                 _registered_method=True)
+        self.PutTensor = channel.unary_unary(
+                '/einwire.v1.TensorService/PutTensor',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.PutTensorRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.PutTensorResponse.FromString,
+                _registered_method=True)
+        self.GetTensor = channel.unary_unary(
+                '/einwire.v1.TensorService/GetTensor',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.GetTensorRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.GetTensorResponse.FromString,
+                _registered_method=True)
+        self.DeleteTensor = channel.unary_unary(
+                '/einwire.v1.TensorService/DeleteTensor',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.DeleteTensorRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.DeleteTensorResponse.FromString,
+                _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/einwire.v1.TensorService/GetUsage',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.GetUsageResponse.FromString,
+                _registered_method=True)
+        self.HoldSession = channel.unary_unary(
+                '/einwire.v1.TensorService/HoldSession',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.HoldSessionRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.HoldSessionResponse.FromString,
+                _registered_method=True)
+        self.EndSession = channel.unary_unary(
+                '/einwire.v1.TensorService/EndSession',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.EndSessionRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.EndSessionResponse.FromString,
+                _registered_method=True)
         self.Exchange = channel.stream_stream(
                 '/einwire.v1.TensorService/Exchange',
                 request_serializer=einwire_dot_v1_dot_service__pb2.ExchangeRequest.SerializeToString,
@@ -128,6 +159,50 @@ class TensorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PutTensor(self, request, context):
+        """Stores a tensor under a name, for any client, until it is deleted or the server stops.
+        It replaces an older one only once it is whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTensor(self, request, context):
+        """Fetches a named tensor. The limits are those of Einsum.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTensor(self, request, context):
+        """Removes a name. Work and handles that already use its tensor keep it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUsage(self, request, context):
+        """Says how much the server holds, for all clients together.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def HoldSession(self, request, context):
+        """Keeps a session alive for as long as this call is open; it returns when the session ends.
+        A session with no such call and no running batch ends after 20 seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EndSession(self, request, context):
+        """Ends a session now, and frees its tensors.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Exchange(self, request_iterator, context):
         """Runs the same operations on tensors of any size, sent in chunks. One stream serves any
         number of batches, one after another. An error ends the stream with its status.
@@ -168,6 +243,36 @@ def add_TensorServiceServicer_to_server(servicer, server):
                     servicer.GetCapabilities,
                     request_deserializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesRequest.FromString,
                     response_serializer=einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesResponse.SerializeToString,
+            ),
+            'PutTensor': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutTensor,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.PutTensorRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.PutTensorResponse.SerializeToString,
+            ),
+            'GetTensor': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTensor,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.GetTensorRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.GetTensorResponse.SerializeToString,
+            ),
+            'DeleteTensor': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTensor,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.DeleteTensorRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.DeleteTensorResponse.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.GetUsageRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.GetUsageResponse.SerializeToString,
+            ),
+            'HoldSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.HoldSession,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.HoldSessionRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.HoldSessionResponse.SerializeToString,
+            ),
+            'EndSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.EndSession,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.EndSessionRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.EndSessionResponse.SerializeToString,
             ),
             'Exchange': grpc.stream_stream_rpc_method_handler(
                     servicer.Exchange,
@@ -342,6 +447,168 @@ class TensorService(object):
             '/einwire.v1.TensorService/GetCapabilities',
             einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesRequest.SerializeToString,
             einwire_dot_v1_dot_capabilities__pb2.GetCapabilitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutTensor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/PutTensor',
+            einwire_dot_v1_dot_resident__pb2.PutTensorRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.PutTensorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTensor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/GetTensor',
+            einwire_dot_v1_dot_resident__pb2.GetTensorRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.GetTensorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTensor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/DeleteTensor',
+            einwire_dot_v1_dot_resident__pb2.DeleteTensorRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.DeleteTensorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/GetUsage',
+            einwire_dot_v1_dot_resident__pb2.GetUsageRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def HoldSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/HoldSession',
+            einwire_dot_v1_dot_resident__pb2.HoldSessionRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.HoldSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EndSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/EndSession',
+            einwire_dot_v1_dot_resident__pb2.EndSessionRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.EndSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -113,13 +113,25 @@ class TensorValues(_message.Message):
     def __init__(self, reals: _Optional[_Iterable[float]] = ..., integers: _Optional[_Iterable[int]] = ..., unsigned_integers: _Optional[_Iterable[int]] = ..., booleans: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ("spec", "data", "values", "streamed_bytes")
+    __slots__ = ("spec", "data", "values", "streamed_bytes", "name", "handle")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     STREAMED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
     spec: TensorDescriptor
     data: bytes
     values: TensorValues
     streamed_bytes: int
-    def __init__(self, spec: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., data: _Optional[bytes] = ..., values: _Optional[_Union[TensorValues, _Mapping]] = ..., streamed_bytes: _Optional[int] = ...) -> None: ...
+    name: str
+    handle: Handle
+    def __init__(self, spec: _Optional[_Union[TensorDescriptor, _Mapping]] = ..., data: _Optional[bytes] = ..., values: _Optional[_Union[TensorValues, _Mapping]] = ..., streamed_bytes: _Optional[int] = ..., name: _Optional[str] = ..., handle: _Optional[_Union[Handle, _Mapping]] = ...) -> None: ...
+
+class Handle(_message.Message):
+    __slots__ = ("session", "id")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    session: bytes
+    id: int
+    def __init__(self, session: _Optional[bytes] = ..., id: _Optional[int] = ...) -> None: ...

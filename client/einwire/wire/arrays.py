@@ -11,7 +11,7 @@ from ..tensor import dtypes
 from ..tensor.descriptor import Descriptor, row_major
 from ..tensor.dtypes import Array, DType
 from ..tensor.errors import InvalidArgument
-from . import subbyte
+from . import dlpack, subbyte
 from .frames import CHUNK_BYTES, Bytes
 
 
@@ -20,8 +20,8 @@ def as_array(operand: Any, what: str) -> Array:
     if type(operand) is np.ndarray:
         return operand
     try:
-        if hasattr(operand, "__dlpack__") and not hasattr(operand, "__array__"):
-            return np.from_dlpack(operand)
+        if hasattr(operand, "__dlpack__") and not isinstance(operand, np.ndarray):
+            return dlpack.to_numpy(operand)
         return np.asarray(operand)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InvalidArgument(f"{what} cannot be read as an array: {error}") from error

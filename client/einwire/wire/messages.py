@@ -1,12 +1,15 @@
 """Types, scalars and descriptors to and from their messages."""
 
-from typing import cast
+from typing import TypeAlias, cast
 
-from ..tensor import dtypes, limits, precision
+from ..tensor import contraction, dtypes, limits, precision, subscripts
 from ..tensor.descriptor import Descriptor
 from ..tensor.dtypes import DType
-from ..tensor.errors import InvalidArgument
-from ..v1.tensor_pb2 import ComputeType, DataType, Scalar, TensorDescriptor
+from ..tensor.errors import InvalidArgument, Unsupported, quoted
+from ..v1.service_pb2 import Apply, ContractRequest, EinsumRequest, MultiplyAddRequest, Operation
+from ..v1.tensor_pb2 import ComputeType, DataType, Scalar, Tensor, TensorDescriptor
+
+Request: TypeAlias = EinsumRequest | ContractRequest | MultiplyAddRequest | Apply
 
 _CODES = {dtype: DataType.Value(f"DATA_TYPE_{dtypes.name(dtype).upper()}") for dtype in dtypes.ALL}
 DTYPES_BY_CODE = {code: dtype for dtype, code in _CODES.items()}
@@ -78,3 +81,35 @@ def decode_descriptor(message: TensorDescriptor, what: str) -> Descriptor:
         return Descriptor(dtype, message.sizes, message.strides or None, message.modes or None)
     except InvalidArgument as error:
         raise InvalidArgument(f"{what}: {error}") from None
+
+
+def tensors_in(request: Request) -> dict[str, Tensor]:
+    """Return a request's operands in order, by the names that messages give them."""
+    if isinstance(request, ContractRequest):
+        given = [request.a, request.b, *([request.c] if request.HasField("c") else [])]
+        return dict(zip(contraction.CONTRACT_NAMES, given, strict=False))
+    if isinstance(request, MultiplyAddRequest):
+        given = [request.matrix, request.vector, request.bias]
+        return dict(zip(contraction.MULTIPLY_ADD_NAMES, given, strict=True))
+    subscripts.check_operand_count(len(request.operands))
+    return {f"operand {i}": tensor for i, tensor in enumerate(request.operands)}
+
+
+def request_in(operation: Operation) -> Request:
+    """Return the request that an operation holds."""
+    kind = operation.WhichOneof("kind")
+    if kind is None:
+        raise Unsupported("an operation is empty, or of a kind that this server lacks")
+    if kind == "free":
+        raise InvalidArgument("a free belongs in a queued batch")
+    request: Request = getattr(operation, kind)
+    return request
+
+
+def check_name(name: object) -> None:
+    """Refuse what cannot be a tensor's name."""
+    text = isinstance(name, str) and not any("\ud800" <= c <= "\udfff" for c in name[:1000])
+    if not (isinstance(name, str) and text and 0 < len(name) <= limits.NAME_LENGTH):
+        raise InvalidArgument(
+            f"a name is text of 1 to {limits.NAME_LENGTH} characters, not {quoted(name)}"
+        )

@@ -6,3 +6,14 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 # gRPC's automatic window lets each stalled stream buffer tens of MiB. A fixed one bounds that, and
 # caps a stream at this many bytes per network round trip.
 WINDOW_OPTIONS = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20))
+
+# Each end finds a dead link, or a frozen peer, within the sum of these two times.
+_PING_EVERY_MS = _PING_TIMEOUT_MS = 15_000
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", _PING_EVERY_MS),
+    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Otherwise the server would hang up on a quiet call for "too many pings".
+    ("grpc.http2.min_ping_interval_without_data_ms", _PING_EVERY_MS // 3),
+)

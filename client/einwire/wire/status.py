@@ -25,6 +25,7 @@ def error_from(failure: grpc.RpcError, address: str) -> errors.Error:
     return _CLASSES.get(code, errors.Error)(details)
 
 
-def error_named(code_name: str, details: str) -> errors.Error:
-    """Return the error for a status code given by name."""
-    return _CLASSES.get(grpc.StatusCode[code_name], errors.Error)(details)
+def error_numbered(code: int, details: str) -> errors.Error:
+    """Return the error for a status code given by its number."""
+    found = (error for status, error in _CLASSES.items() if status.value[0] == code)
+    return next(found, errors.Error)(details)

@@ -3,7 +3,6 @@
 import abc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any, TypeAlias
 
 from einwire.tensor.dtypes import DType
@@ -84,14 +83,3 @@ def run_stages(
 def whole_elements(buffer: Buffer, dtype: DType) -> Buffer:
     """View a buffer as elements, without any padding at its end."""
     return buffer[: len(buffer) - len(buffer) % dtype.itemsize].view(dtype)
-
-
-def scale(library: ModuleType, alpha: complex, *arrays: Any) -> None:
-    """Carry out a SCALE step with NumPy or CuPy, without a temporary."""
-    source, *addend, target = arrays
-    # Multiplying a complex infinity by 1 would make its other part NaN.
-    if alpha != 1 or not addend:
-        library.multiply(source, target.dtype.type(alpha), out=target)
-        source = target
-    if addend:
-        library.add(source, *addend, out=target)

@@ -23,8 +23,8 @@ from .. import machine
 from ..plan.cost import moves_runs
 from ..plan.engine import Engine, GemmType, Rates
 from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
-from . import conversions
-from .base import Backend, Buffer, Checkpoint, Device, run_stages, scale, whole_elements
+from . import conversions, shared_steps
+from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
 
 _LINE_BYTES = 64
 # NumPy's ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more
@@ -51,7 +51,7 @@ def cpu_engine(threads: int) -> Engine:
         rates=Rates(
             call_s=2.5e-6,
             reduce_call_s=5e-6,
-            fan_out_s=120e-6,
+            fan_out_s=250e-6,
             memory_s=0.05e-9,
             jump_s=10e-9,
             write_factor=2.0,
@@ -69,7 +69,7 @@ def cpu_engine(threads: int) -> Engine:
             matrix_s=65e-9,
             pack_s=0.085e-9,
             store_s=0.02e-9,
-            gemv_s=0.01e-9,
+            gemv_s=0.03e-9,
         ),
         threads=threads,
         tile_bytes=512 << 10,
@@ -212,7 +212,7 @@ def _look_up(table: Array, codes: Array, target: Array) -> None:
 _KERNELS: dict[Op, Callable[..., object]] = {
     Op.COPY: _copy,
     Op.MULTIPLY: np.multiply,
-    Op.CONJUGATE: np.conjugate,
+    Op.TAKE: functools.partial(shared_steps.take, np),
     Op.REDUCE: _reduce,
     Op.GEMM: np.matmul,
 }
@@ -222,7 +222,13 @@ def _kernel(step: Step) -> Callable[..., object]:
     if step.op is Op.FILL:
         return lambda target: target.fill(step.alpha)
     if step.op is Op.SCALE:
-        return functools.partial(scale, np, step.alpha)
+        return functools.partial(shared_steps.scale, np, step.alpha)
+    if step.op is Op.MAP:
+        return functools.partial(shared_steps.elementwise, np, step.function)
+    if step.op is Op.REDUCE and step.function:
+        return lambda source, target: getattr(source, step.function)(
+            axis=tuple(range(target.ndim, source.ndim)), out=target
+        )
     source, target = step.sources[0].dtype, step.target.dtype
     if source != target and dtypes.is_narrow(source):
         return functools.partial(_look_up, conversions.widening(source, target))

@@ -1,6 +1,6 @@
 """The steps other than products, as CuPy kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cupy
 import numpy as np
@@ -9,8 +9,7 @@ from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
 from ..plan.steps import Op, Step, View
-from . import conversions
-from .base import scale
+from . import conversions, shared_steps
 
 SUM_OF_PRODUCTS = cupy.ReductionKernel(
     "T x, T y", "T z", "x * y", "a + b", "z = a", "0", "einwire_sum_of_products"
@@ -44,10 +43,14 @@ class Kernels:
             self._copy(sources[0], step.sources[0].dtype, target, step.target.dtype)
         elif step.op is Op.MULTIPLY:
             cupy.multiply(*sources, out=target)
-        elif step.op is Op.CONJUGATE:
-            cupy.conjugate(*sources, out=target)
+        elif step.op is Op.MAP:
+            shared_steps.elementwise(cupy, step.function, *sources, target)
         elif step.op is Op.SCALE:
-            scale(cupy, step.alpha, *sources, target)
+            shared_steps.scale(cupy, step.alpha, *sources, target)
+        elif step.op is Op.TAKE:
+            shared_steps.take(cupy, sources[0], sources[1], target)
+        elif step.function:
+            _extremum(getattr(sources[0], step.function), sources[0].ndim, target)
         else:
             _reduce(sources, target)
 
@@ -82,3 +85,11 @@ def _reduce(sources: Sequence[cupy.ndarray], target: cupy.ndarray) -> None:
         sources[0].any(axis=summed, out=target)
     else:
         sources[0].sum(axis=summed, dtype=target.dtype, out=target)
+
+
+def _extremum(method: Callable[..., cupy.ndarray], rank: int, target: cupy.ndarray) -> None:
+    axes = tuple(range(target.ndim, rank))
+    if target.flags.c_contiguous:
+        method(axis=axes, out=target)
+    else:
+        cupy.copyto(target, method(axis=axes))

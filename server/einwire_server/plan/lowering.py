@@ -55,9 +55,12 @@ class Lowering:
         """Make a dense copy in the cheapest way. Modes that `source` lacks are broadcast."""
         key = (source.buffer, source.dtype, *source.strides.items(), order, dtype)
         if key not in self._copies:
-            target = self.new_tensor(order, dtype)
-            self._copies[key] = self._cheapest(recipes.copies(source, target), [source], target)
+            self._copies[key] = self.copy_into(source, self.new_tensor(order, dtype))
         return self._copies[key]
+
+    def copy_into(self, source: Tensor, target: Tensor) -> Outcome:
+        """Copy in the cheapest way."""
+        return self._cheapest(recipes.copies(source, target), [source], target)
 
     def _cheapest(
         self, candidates: Iterable[Recipe], sources: Sequence[Tensor], target: Tensor
@@ -108,7 +111,7 @@ class Lowering:
         sources, staged = list(sources), list(recipe.staged_sources)
         for i, order in enumerate(staged):
             if order is not None and not is_tiled(sources[i], cut):
-                sources[i], stages = self.copy(sources[i], order, recipe.input_dtype)
+                sources[i], stages = self.copy(sources[i], order, recipe.dtype_for(i))
                 staged[i] = None
                 before += stages
         recipe = recipe._replace(staged_sources=tuple(staged))
@@ -137,7 +140,10 @@ class Lowering:
         if stage is None:
             return None
         parts = parts if split else parts._replace(strides=own)
-        total = self._cheapest(recipes.loops([parts], goal, parts.dtype, sizes), [parts], target)
+        sums = recipes.loops([parts], goal, [parts.dtype] * 2, sizes)
+        total = self._cheapest(
+            (r._replace(function=recipe.function) for r in sums), [parts], target
+        )
         return Outcome(target, (*before, stage, *total.stages))
 
     def _tiled(

@@ -22,9 +22,8 @@ from .problem import Problem, Update
 from .products import Chooser
 from .recipes import Goal
 from .schedule import Route, follow
-from .steps import Op, Plan, View
+from .steps import Plan, View
 
-_LONGEST_RUN_DAYS = 7
 # Past these an operation's tiles cannot be indexed. No machine could finish or hold it anyway.
 _MOST_MULTIPLY_ADDS = 1 << 60
 _MOST_BYTES = 1 << 56
@@ -38,7 +37,8 @@ _ROW_MAJOR_BONUS = 1.05
 
 def plan(problem: Problem, engine: Engine, checkpoint: Callable[[], None] = lambda: None) -> Plan:
     """Return the fastest steps by the cost model. `checkpoint` may raise to stop the planning."""
-    support.check_types((d.dtype for d in problem.operands), problem.precision, engine)
+    result, _, accumulator, _ = problem.precision
+    support.check_types([*(d.dtype for d in problem.operands), result, accumulator], engine)
     return _Planner(problem, engine, checkpoint).plan()
 
 
@@ -64,8 +64,6 @@ class _Planner:
         problem = self._problem
         self._check_size(self._output, self._dtype, "the result")
         route = self._finish(self._route())
-        if route.seconds > _LONGEST_RUN_DAYS * 86400:
-            raise self._too_long()
         stages, work_bytes = schedule.with_lifetimes(
             schedule.in_order(route),
             self._lowering.buffer_bytes,
@@ -139,7 +137,7 @@ class _Planner:
         tensor = route.tensor
         if self._problem.update and self._update.conjugate[index] and tensor.dtype.kind == "c":
             goal = Goal(tensor.order, self._accumulator, fixed=True)
-            return follow(self._chooser.elementwise(Op.CONJUGATE, [tensor], goal)[0], route)
+            return follow(self._chooser.conjugate(tensor, goal)[0], route)
         return route
 
     def _all_but_last(self, leaves: list[Route]) -> tuple[list[list[Route]], Modes]:
@@ -198,7 +196,10 @@ class _Planner:
         multiply_adds = volume(modes, self._sizes)
         self._multiply_adds += multiply_adds
         if multiply_adds > _MOST_MULTIPLY_ADDS:
-            raise self._too_long()
+            raise InvalidArgument(
+                f"one step takes about 2^{multiply_adds.bit_length() - 1} multiply-adds, "
+                "past the limit of 2^60"
+            )
         combinations = sorted(
             itertools.product(*inputs), key=lambda routes: sum(r.seconds for r in routes)
         )
@@ -214,7 +215,7 @@ class _Planner:
 
         def scale(factor: complex, routes: Sequence[Route], goal: Goal) -> Route:
             tensors = [route.tensor for route in routes]
-            outcomes = self._chooser.elementwise(Op.SCALE, tensors, goal, self._held(factor))
+            outcomes = self._chooser.scaled(tensors, goal, self._held(factor))
             return follow(outcomes[0], *routes)
 
         if c and self._update.beta != 1:
@@ -263,9 +264,3 @@ class _Planner:
         byte_count = volume(modes, self._sizes) * dtype.itemsize
         if byte_count > _MOST_BYTES:
             raise ResourceExhausted(f"{what} alone would take {format_bytes(byte_count)} of memory")
-
-    def _too_long(self) -> InvalidArgument:
-        return InvalidArgument(
-            f"this contraction takes about 2^{self._multiply_adds.bit_length() - 1} multiply-adds, "
-            f"past the limit of an estimated {_LONGEST_RUN_DAYS} days"
-        )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from einwire.tensor.descriptor import Descriptor
+from einwire.tensor.functions import Application
 from einwire.tensor.path import Path, Search
 from einwire.tensor.precision import Precision
 from einwire.tensor.subscripts import Equation
@@ -34,3 +35,19 @@ class Problem:
     def result(self) -> Descriptor:
         """The result, if it is row-major."""
         return Descriptor(self.precision.result, self.equation.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """A checked call of any other function, without its data."""
+
+    call: Application
+    result: Descriptor
+    # Whether the result stays on the server, where it may be a view with any strides.
+    kept: bool
+    any_layout: bool
+
+    @property
+    def operands(self) -> tuple[Descriptor, ...]:
+        """The layout of each operand."""
+        return self.call.operands

@@ -31,7 +31,7 @@ class Chooser:
         for source in sources:
             bound *= max(source.magnitude, 1)
         goal = goal._replace(magnitude=min(bound, exact.largest(goal.dtype)))
-        looping = recipes.loops(sources, goal, self._precision.accumulator, sizes)
+        looping = self._loops(sources, goal)
         candidates = [next(looping)]
         if volume(modes, sizes) >= self._lowering.engine.trivial_work:
             candidates += [*looping, *self._by_library(sources, goal, bound)]
@@ -54,12 +54,19 @@ class Chooser:
             candidates, sources, goal, lambda order: self._lowering.copy(c, order, goal.dtype)
         )
 
-    def elementwise(
-        self, op: Op, sources: Sequence[Tensor], goal: Goal, alpha: complex = 1
-    ) -> list[Outcome]:
-        """Apply an element-wise step in the accumulator's type."""
-        loops = recipes.loops(sources, goal, self._precision.accumulator, self._lowering.sizes)
-        return self._best([loop._replace(op=op, alpha=alpha) for loop in loops], sources, goal)
+    def scaled(self, sources: Sequence[Tensor], goal: Goal, alpha: complex) -> list[Outcome]:
+        """Multiply a tensor by alpha, and add a second if there is one."""
+        loops = [loop._replace(op=Op.SCALE, alpha=alpha) for loop in self._loops(sources, goal)]
+        return self._best(loops, sources, goal)
+
+    def conjugate(self, source: Tensor, goal: Goal) -> list[Outcome]:
+        """Take a tensor's complex conjugate."""
+        loop = next(self._loops([source], goal))
+        return self._best([loop._replace(op=Op.MAP, function="conjugate")], [source], goal)
+
+    def _loops(self, sources: Sequence[Tensor], goal: Goal) -> Iterator[Recipe]:
+        types = [self._precision.accumulator] * (len(sources) + 1)
+        return recipes.loops(sources, goal, types, self._lowering.sizes)
 
     def _best(
         self,

@@ -34,6 +34,13 @@ class Recipe(NamedTuple):
     kind: GemmType | None = None
     alpha: complex = 1
     beta: complex = 0
+    function: str = ""
+    # The type in which the kernel takes each source, if they are not all `input_dtype`.
+    source_dtypes: tuple[DType, ...] = ()
+
+    def dtype_for(self, source: int) -> DType:
+        """Return the type in which the kernel takes a source."""
+        return self.source_dtypes[source] if self.source_dtypes else self.input_dtype
 
 
 class Goal(NamedTuple):
@@ -54,18 +61,24 @@ def copies(source: Tensor, target: Tensor) -> Iterator[Recipe]:
         yield direct._replace(staged_sources=(source.order,))
 
 
-def loops(sources: Sequence[Tensor], goal: Goal, dtype: DType, sizes: Sizes) -> Iterator[Recipe]:
-    """Yield ways to multiply and sum with an element-wise loop in `dtype`."""
+def loops(
+    sources: Sequence[Tensor], goal: Goal, types: Sequence[DType], sizes: Sizes
+) -> Iterator[Recipe]:
+    """Yield ways to run an element-wise loop that takes the first `types` and gives the last."""
+    *inputs, output = types
     largest_first = sorted(sources, key=lambda source: -volume(source.strides, sizes))
     summing = any(mode not in goal.modes for source in sources for mode in source.strides)
     order = goal.modes if goal.fixed else _merged_order(goal.modes, largest_first)
     direct = Recipe(
         op=Op.REDUCE if summing else Op.MULTIPLY,
-        input_dtype=dtype,
-        output_dtype=dtype,
-        staged_sources=tuple(None if s.dtype == dtype else s.order for s in sources),
+        input_dtype=max(inputs, key=lambda dtype: dtype.itemsize),
+        output_dtype=output,
+        staged_sources=tuple(
+            None if s.dtype == t else s.order for s, t in zip(sources, inputs, strict=True)
+        ),
         output_order=order,
-        staged_target=goal.dtype != dtype,
+        staged_target=goal.dtype != output,
+        source_dtypes=tuple(inputs),
     )
     yield direct
 

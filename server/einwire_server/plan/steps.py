@@ -27,7 +27,7 @@ class View(NamedTuple):
 
 
 class Op(enum.Enum):
-    """What a step does. Except in GEMM, a step's sources have equal sizes; stride 0 broadcasts."""
+    """What a step does. Except in GEMM and TAKE, a step's sources have equal sizes."""
 
     # target = alpha
     FILL = "fill"
@@ -35,11 +35,14 @@ class Op(enum.Enum):
     COPY = "copy"
     # target = source * source
     MULTIPLY = "multiply"
-    # target = the source's complex conjugate
-    CONJUGATE = "conjugate"
+    # target = function(sources), an element-wise function by its name in NumPy
+    MAP = "map"
+    # target[i, j, k] = source[i, indices[j], k], the indices being the second source
+    TAKE = "take"
     # target = alpha * source, plus the second source if there is one
     SCALE = "scale"
-    # target = the product of one or two sources, summed over the last axes, which target lacks
+    # target = the product of one or two sources, summed over the last axes, which target lacks;
+    # or, with a function, the "max" or "min" of one source
     REDUCE = "reduce"
     # target[..., m, n] = alpha * source[..., m, k] @ source[..., k, n] + beta * target, each matrix
     # as BLAS can take it
@@ -61,6 +64,7 @@ class Step(NamedTuple):
     # For GEMM and CONTRACT, which product; and for the latter, scratch that the library may use.
     kind: GemmType | None = None
     workspace: View | None = None
+    function: str = ""
 
 
 class Loop(NamedTuple):
@@ -101,15 +105,16 @@ class Plan:
     """Stages that run in order. Buffer i holds operand i; the stages allocate the others."""
 
     stages: tuple[Stage, ...]
-    # Dense, from the start of its buffer.
+    # Dense, unless it stays on the server.
     result: View
     # The most that is allocated at once, beyond the operands.
     work_bytes: int
     seconds: float
-    flops: int
-    path: Path
+    # The rest is for contractions.
+    flops: int = 0
+    path: Path = ()
     # The library that does most of the work, and the least precision of any step.
-    engine: str
-    compute: str
+    engine: str = ""
+    compute: str = ""
     # Whether knowing how large the operands' integers really are could give a faster plan.
-    wants_magnitudes: bool
+    wants_magnitudes: bool = False

@@ -23,10 +23,9 @@ class Support(NamedTuple):
     compute: str
 
 
-def check_types(operands: Iterable[DType], precision: Precision, engine: Engine) -> None:
+def check_types(types: Iterable[DType], engine: Engine) -> None:
     """Refuse types that this engine cannot read, hold or write."""
-    needed = {*map(lanes_of, operands), precision.result, precision.accumulator}
-    if missing := needed - engine.dtypes:
+    if missing := set(map(lanes_of, types)) - engine.dtypes:
         have = ", ".join(dtype.name for dtype in dtypes.SCALARS if dtype in engine.dtypes)
         raise Unsupported(
             f"this server withdrew {min(missing, key=str)}, which failed its self-check (run "
@@ -68,7 +67,7 @@ def usable(
 
 def of_product(a: DType, b: DType, precision: Precision, engine: Engine) -> Support:
     """Say how a large product of these types would run, or refuse it as a plan would."""
-    check_types([a, b], precision, engine)
+    check_types([a, b, precision.result, precision.accumulator], engine)
     a, b = lanes_of(a), lanes_of(b)
     bound = exact.largest(a) * exact.largest(b) * _TYPICAL_SUM_LENGTH
     kinds = usable(engine, a, b, precision.result, precision, bound)

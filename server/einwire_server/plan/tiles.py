@@ -77,7 +77,7 @@ class Body:
         read_along = target.order[-1:] if recipe.op is Op.COPY else ()
         for i, order in enumerate(recipe.staged_sources):
             if order is not None:
-                inputs[i] = self._scratch(order, recipe.input_dtype, read_along)
+                inputs[i] = self._scratch(order, recipe.dtype_for(i), read_along)
                 self._add_copy(sources[i], inputs[i])
         outputs = [target]
         if recipe.staged_target:
@@ -93,7 +93,11 @@ class Body:
             step = step._replace(
                 workspace=View(SCRATCH, dtypes.UINT8, self._reserve(size), (size,), (1,))
             )
-        self.steps.append(step._replace(alpha=recipe.alpha, beta=recipe.beta, kind=recipe.kind))
+        self.steps.append(
+            step._replace(
+                alpha=recipe.alpha, beta=recipe.beta, kind=recipe.kind, function=recipe.function
+            )
+        )
         for written, next_one in itertools.pairwise(outputs):
             self._add_copy(written, next_one)
 
@@ -118,7 +122,7 @@ class Body:
         self.steps.append(self._loop(Op.COPY, [source], target))
 
     def _loop(self, op: Op, sources: Sequence[Tensor], target: Tensor) -> Step:
-        if sources[0].dtype.kind == "c" and target.dtype.kind not in "cb":
+        if op is Op.COPY and sources[0].dtype.kind == "c" and target.dtype.kind not in "cb":
             sources = [sources[0].real_part()]
         region = self.region
         kept = coalesce(target.order, [target, *sources], region.extents)

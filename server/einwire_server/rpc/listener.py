@@ -31,6 +31,7 @@ def listen(service: TensorService, address: str, unary_limit_bytes: int) -> tupl
         maximum_concurrent_rpcs=_MOST_CALLS,
         options=[
             *settings.WINDOW_OPTIONS,
+            *settings.KEEPALIVE_OPTIONS,
             ("grpc.max_receive_message_length", min(message_bytes, (1 << 31) - 1)),
             # By default a second server would share the port, and get some of the calls.
             ("grpc.so_reuseport", 0),

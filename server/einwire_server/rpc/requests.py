@@ -1,58 +1,59 @@
 """From request messages to checked problems. Nothing that a client sends gets past unchecked."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from einwire.tensor import contraction, precision, subscripts
+from einwire.tensor import contraction, functions, precision, subscripts
 from einwire.tensor.descriptor import Descriptor, check_addressable, check_buffer
 from einwire.tensor.dtypes import DType
-from einwire.tensor.errors import InvalidArgument, Unsupported
+from einwire.tensor.errors import InvalidArgument
 from einwire.tensor.path import Path, Search, check_path
 from einwire.tensor.subscripts import Notation
-from einwire.v1.service_pb2 import ContractRequest, EinsumRequest, MultiplyAddRequest, Operation
+from einwire.v1.service_pb2 import Apply, ContractRequest, EinsumRequest
 from einwire.v1.tensor_pb2 import Tensor
 from einwire.wire import messages
 
-from ..plan.problem import Problem, Update
+from ..plan.problem import Applied, Problem, Update
+from ..runtime.residents import Resident, Store
 from . import values
-
-Request: TypeAlias = EinsumRequest | ContractRequest | MultiplyAddRequest
 
 
 class Payload(NamedTuple):
-    """An operand's buffer: in the request, or still to come on the stream if `data` is None."""
+    """An operand's buffer: in the request, on the server, or else still to come on the stream."""
 
     name: str
     byte_count: int
-    data: bytes | None
+    data: bytes | None = None
     was_values: bool = False
+    resident: Resident | None = None
 
 
 class Computation(NamedTuple):
     """A checked request."""
 
-    problem: Problem
+    problem: Problem | Applied
     payloads: tuple[Payload, ...]
     memory_limit_bytes: int
 
 
-def request_in(operation: Operation) -> Request:
-    """Return the request that an operation holds."""
-    kind = operation.WhichOneof("kind")
-    if kind is None:
-        raise Unsupported("an operation is empty, or of a kind that this server lacks")
-    request: Request = getattr(operation, kind)
-    return request
-
-
-def read(request: Request, *, with_data: bool = True) -> Computation:
+def read(
+    request: messages.Request,
+    store: Store,
+    session_id: bytes = b"",
+    *,
+    kept: bool = False,
+    with_data: bool = True,
+) -> Computation:
     """Check a request from its descriptors and byte counts alone."""
-    tensors = _tensors(request)
-    operands = tuple(messages.decode_descriptor(t.spec, name) for name, t in tensors.items())
-    payloads = tuple(
-        _payload(tensor if with_data else None, operand, name)
-        for (name, tensor), operand in zip(tensors.items(), operands, strict=True)
-    )
+    found = [
+        _resident(tensor, name, store, session_id) or _sent(tensor, name, with_data=with_data)
+        for name, tensor in messages.tensors_in(request).items()
+    ]
+    operands, payloads = zip(*found, strict=True)
     dtype = messages.decode_dtype(request.dtype, "the result") if request.dtype else None
+    if isinstance(request, Apply):
+        call = functions.Application(request.function, operands, tuple(request.parameters), dtype)
+        result = functions.result_of(call)
+        return Computation(Applied(call, result, kept, request.allow_any_layout), payloads, 0)
     compute = messages.decode_compute(request.compute)
     if isinstance(request, EinsumRequest):
         problem = _einsum(request, operands, dtype, compute)
@@ -67,28 +68,36 @@ def read(request: Request, *, with_data: bool = True) -> Computation:
     return Computation(problem, payloads, limit_bytes)
 
 
-def _tensors(request: Request) -> dict[str, Tensor]:
-    if isinstance(request, EinsumRequest):
-        subscripts.check_operand_count(len(request.operands))
-        return {f"operand {i}": tensor for i, tensor in enumerate(request.operands)}
-    if isinstance(request, ContractRequest):
-        given = [request.a, request.b, *([request.c] if request.HasField("c") else [])]
-        return dict(zip(contraction.CONTRACT_NAMES, given, strict=False))
-    given = [request.matrix, request.vector, request.bias]
-    return dict(zip(contraction.MULTIPLY_ADD_NAMES, given, strict=True))
+def _resident(
+    tensor: Tensor, name: str, store: Store, session_id: bytes
+) -> tuple[Descriptor, Payload] | None:
+    if tensor.HasField("handle"):
+        resident = store.by_handle(tensor.handle.session or session_id, tensor.handle.id, name)
+    elif tensor.HasField("name"):
+        resident = store.by_name(tensor.name)
+    else:
+        return None
+    layout = resident.descriptor
+    if tensor.spec.modes:
+        try:
+            layout = Descriptor(layout.dtype, layout.sizes, layout.strides, tensor.spec.modes)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{name}: {error}") from None
+    return layout, Payload(name, 0, resident=resident)
 
 
-def _payload(tensor: Tensor | None, descriptor: Descriptor, name: str) -> Payload:
-    if tensor is None:
-        payload = Payload(name, descriptor.min_bytes, None)
+def _sent(tensor: Tensor, name: str, *, with_data: bool) -> tuple[Descriptor, Payload]:
+    descriptor = messages.decode_descriptor(tensor.spec, name)
+    if not with_data:
+        payload = Payload(name, descriptor.min_bytes)
     elif tensor.HasField("streamed_bytes"):
-        payload = Payload(name, tensor.streamed_bytes, None)
+        payload = Payload(name, tensor.streamed_bytes)
     else:
         listed = tensor.HasField("values")
         data = values.decode(tensor.values, descriptor, name) if listed else tensor.data
         payload = Payload(name, len(data), data, listed)
     check_buffer(descriptor, payload.byte_count, name)
-    return payload
+    return descriptor, payload
 
 
 def _einsum(

@@ -1,43 +1,30 @@
 """The handlers of einwire.v1.TensorService."""
 
-import contextlib
 import functools
-import logging
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
-import cachetools
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from einwire.tensor import limits
-from einwire.tensor.errors import Error, InvalidArgument, ResourceExhausted
-from einwire.v1 import capabilities_pb2
+from einwire.tensor.errors import InvalidArgument, ResourceExhausted
+from einwire.v1 import capabilities_pb2, resident_pb2
 from einwire.v1 import service_pb2 as pb
 from einwire.v1.tensor_pb2 import Tensor
-from einwire.wire import messages, settings, status
-from einwire.wire.frames import Bytes, FrameReader, frames
+from einwire.wire import messages, settings
 
-from ..plan.steps import View
+from ..plan.problem import Problem
 from ..runtime.control import Control
-from ..runtime.runner import Job, Output, Runner, descriptor_of
-from . import capabilities, explaining, requests, values
-from .requests import Computation, Payload
-from .watchdog import Transfer, Watchdog
+from ..runtime.runner import Runner, descriptor_of
+from . import capabilities, explaining, failures, requests, values
+from .exchange import Exchange
+from .operations import Operations, run_of
 
-_log = logging.getLogger(__name__)
-_M = TypeVar("_M", bound=Message)
-
-# A loop that repeats a call sends the same header each time; short ones are decoded only once.
-_HEADERS_CACHED = 256
-_CACHED_HEADER_BYTES = 1024
-
-
-class _Batch(NamedTuple):
-    operations: tuple[tuple[Job, tuple[Payload, ...]], ...]
-    timeout_s: float
+_Method: TypeAlias = Callable[[Any, grpc.ServicerContext], Message]
+_HOLD_POLL_S = 0.5
 
 
 class TensorService:
@@ -45,40 +32,47 @@ class TensorService:
 
     def __init__(self, runner: Runner, unary_limit_bytes: int, host_limit_bytes: int) -> None:
         self._runner = runner
+        self._operations = Operations(runner)
+        self._store = self._operations.store
         self._unary_limit_bytes = unary_limit_bytes
         self._host_limit_bytes = host_limit_bytes
-        self._batches: cachetools.LRUCache[bytes, _Batch] = cachetools.LRUCache(_HEADERS_CACHED)
-        self._batches_lock = threading.Lock()
-        self._watchdog = Watchdog(runner.budget.is_contended)
+        # Set when the server is stopping, which calls that only hold a session must not delay.
+        self.stopping = threading.Event()
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Return the handlers. They take and give bytes, so that bad ones get a proper error."""
-        unary: dict[str, Callable[[Any, grpc.ServicerContext], Message]] = {
+        unary: dict[str, _Method] = {
             "Einsum": functools.partial(self._compute, pb.EinsumResponse),
             "Contract": functools.partial(self._compute, pb.ContractResponse),
             "MultiplyAdd": functools.partial(self._compute, pb.MultiplyAddResponse),
             "Explain": self._explain,
             "CheckSupport": self._check_support,
             "GetCapabilities": self._get_capabilities,
+            "PutTensor": self._put,
+            "GetTensor": self._get,
+            "DeleteTensor": self._delete,
+            "GetUsage": self._get_usage,
+            "HoldSession": self._hold_session,
+            "EndSession": self._end_session,
         }
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             name: grpc.unary_unary_rpc_method_handler(functools.partial(self._serve, name, method))
             for name, method in unary.items()
         }
-        handlers["Exchange"] = grpc.stream_stream_rpc_method_handler(self._exchange)
+        handlers["Exchange"] = grpc.stream_stream_rpc_method_handler(
+            Exchange(self._operations).serve
+        )
         return grpc.method_handlers_generic_handler(settings.SERVICE, handlers)
 
     def _serve(
-        self,
-        name: str,
-        method: Callable[[Any, grpc.ServicerContext], Message],
-        encoded: bytes,
-        context: grpc.ServicerContext,
+        self, name: str, method: _Method, encoded: bytes, context: grpc.ServicerContext
     ) -> bytes:
         kind = pb.DESCRIPTOR.services_by_name["TensorService"].methods_by_name[name].input_type
-        with _errors_as_status(context):
+        with failures.as_status(context):
             self._check_unary_size("request", len(encoded))
-            return method(_parse(GetMessageClass(kind), encoded), context).SerializeToString()
+            return method(
+                failures.parse(GetMessageClass(kind), encoded), context
+            ).SerializeToString()
 
     def _get_capabilities(self, _request: object, _context: object) -> Message:
         backend, budget = self._runner.backend, self._runner.budget
@@ -97,36 +91,77 @@ class TensorService:
         return capabilities_pb2.CheckSupportResponse(support=support)
 
     def _explain(self, request: pb.ExplainRequest, context: grpc.ServicerContext) -> Message:
-        asked = requests.read(requests.request_in(request.operation), with_data=False)
-        labels = asked.problem.equation.labels
-        job = self._prepare(asked, Control(context.is_active))
-        return explaining.explain(job, labels, self._runner.backend.engine)
+        asked = requests.read(messages.request_in(request.operation), self._store, with_data=False)
+        if not isinstance(asked.problem, Problem):
+            raise InvalidArgument("only an einsum, a contract or a multiply_add can be explained")
+        job = self._operations.prepare(asked, Control(context.is_active))
+        return explaining.explain(job, asked.problem.equation.labels, self._runner.backend.engine)
 
     def _compute(
         self,
         reply: Callable[..., Message],
-        request: requests.Request,
+        request: messages.Request,
         context: grpc.ServicerContext,
     ) -> Message:
-        asked = requests.read(request)
+        asked = requests.read(request, self._store)
         as_values = any(payload.was_values for payload in asked.payloads)
+        tensor, run = self._download(asked, context, as_values=as_values)
+        return reply(result=tensor, run=run)
+
+    def _download(
+        self, asked: requests.Computation, context: grpc.ServicerContext, *, as_values: bool
+    ) -> tuple[Tensor, pb.Run | None]:
         result = asked.problem.result
         reply_bytes = values.most_bytes(result) if as_values else result.min_bytes
         self._check_unary_size("result", reply_bytes + 64 + 20 * len(result.sizes))
-        operands = [_pieces(payload, None) for payload in asked.payloads]
-        control = Control(context.is_active)
-        with self._runner.run(self._prepare(asked, control), operands, control) as output:
-            data = b"".join(output.pieces)
-        tensor = Tensor(spec=messages.encode_descriptor(descriptor_of(output.plan.result)))
+        with self._operations.run(asked, Control(context.is_active)) as output:
+            data = b"".join(output.pieces())
+        spec = messages.encode_descriptor(descriptor_of(output.plan.result))
         if as_values:
-            tensor.values.CopyFrom(values.encode(data, result))
-        else:
-            tensor.data = data
-        return reply(result=tensor, run=_run_of(output))
+            return Tensor(spec=spec, values=values.encode(data, result)), run_of(output)
+        return Tensor(spec=spec, data=data), run_of(output)
 
-    def _prepare(self, asked: Computation, control: Control) -> Job:
-        counts = [payload.byte_count for payload in asked.payloads]
-        return self._runner.prepare(asked.problem, counts, asked.memory_limit_bytes, control)
+    def _put(
+        self, request: resident_pb2.PutTensorRequest, context: grpc.ServicerContext
+    ) -> Message:
+        messages.check_name(request.name)
+        upload = pb.Apply(function="identity", operands=[request.tensor])
+        asked = self._operations.read(pb.Operation(apply=upload, store_as=request.name), b"", None)
+        with self._operations.run(asked, Control(context.is_active), kept=True) as output:
+            self._store.keep(output.keep(), None, 0, request.name)
+        return resident_pb2.PutTensorResponse()
+
+    def _get(
+        self, request: resident_pb2.GetTensorRequest, context: grpc.ServicerContext
+    ) -> Message:
+        download = pb.Apply(function="identity", operands=[Tensor(name=request.name)])
+        tensor, _ = self._download(
+            requests.read(download, self._store), context, as_values=request.as_values
+        )
+        return resident_pb2.GetTensorResponse(tensor=tensor)
+
+    def _delete(self, request: resident_pb2.DeleteTensorRequest, _context: object) -> Message:
+        self._store.delete(request.name)
+        return resident_pb2.DeleteTensorResponse()
+
+    def _get_usage(self, _request: object, _context: object) -> Message:
+        return resident_pb2.GetUsageResponse(
+            resident_bytes=self._runner.budget.resident_bytes,
+            resident_tensor_count=self._store.tensor_count,
+        )
+
+    def _hold_session(
+        self, request: resident_pb2.HoldSessionRequest, context: grpc.ServicerContext
+    ) -> Message:
+        with self._store.using(request.session) as session:
+            while context.is_active() and not self.stopping.is_set():
+                if session.ended.wait(_HOLD_POLL_S):
+                    break
+        return resident_pb2.HoldSessionResponse()
+
+    def _end_session(self, request: resident_pb2.EndSessionRequest, _context: object) -> Message:
+        self._store.end(request.session)
+        return resident_pb2.EndSessionResponse()
 
     def _check_unary_size(self, what: str, byte_count: int) -> None:
         if byte_count > self._unary_limit_bytes:
@@ -135,93 +170,3 @@ class TensorService:
                 f"{self._unary_limit_bytes}; use the Exchange stream, which takes any size, or "
                 "start the server with a larger --unary-limit"
             )
-
-    def _exchange(
-        self, incoming: Iterator[bytes], context: grpc.ServicerContext
-    ) -> Iterator[bytes]:
-        reader = FrameReader(incoming, pb.ExchangeRequest)
-        with _errors_as_status(context):
-            while (header := reader.header()) is not None:
-                with self._batches_lock:
-                    batch = self._batches.get(header)
-                if batch is None:
-                    batch, control = self._read_batch(header, context)
-                else:
-                    control = Control(context.is_active, batch.timeout_s)
-                for number, (job, payloads) in enumerate(batch.operations, 1):
-                    last = number == len(batch.operations)
-                    with self._watchdog.watch(control, context.cancel) as transfer:
-                        operands = map(transfer.track, _operands(payloads, reader, last=last))
-                        yield from self._reply(job, operands, transfer)
-
-    def _reply(
-        self, job: Job, operands: Iterator[Iterator[Bytes]], transfer: Transfer
-    ) -> Iterator[bytes]:
-        with self._runner.run(job, operands, transfer.control) as output:
-            yield from transfer.track(frames(_result_header(output), output.pieces))
-
-    def _read_batch(self, header: bytes, context: grpc.ServicerContext) -> tuple[_Batch, Control]:
-        message = _parse(pb.Batch, header)
-        timeout_s = message.timeout_seconds
-        if not timeout_s >= 0:
-            raise InvalidArgument(f"timeout_seconds must be 0 or more, not {timeout_s}")
-        control = Control(context.is_active, timeout_s)
-        asked = [requests.read(requests.request_in(operation)) for operation in message.operations]
-        batch = _Batch(tuple((self._prepare(x, control), x.payloads) for x in asked), timeout_s)
-        if len(header) <= _CACHED_HEADER_BYTES:
-            with self._batches_lock:
-                self._batches[header] = batch
-        return batch, control
-
-
-def _operands(
-    payloads: tuple[Payload, ...], reader: FrameReader, *, last: bool
-) -> Iterator[Iterator[Bytes]]:
-    for payload in payloads:
-        yield _pieces(payload, reader)
-    if last:
-        reader.check_drained()
-
-
-def _pieces(payload: Payload, reader: FrameReader | None) -> Iterator[Bytes]:
-    if payload.data is not None:
-        return iter([memoryview(payload.data)])
-    if reader is None:
-        raise InvalidArgument(f"{payload.name}: streamed_bytes is for the Exchange stream only")
-    return reader.read(payload.byte_count, payload.name)
-
-
-def _run_of(output: Output) -> pb.Run:
-    compute = messages.encode_compute(output.plan.compute)
-    return pb.Run(engine=output.plan.engine, compute=compute, seconds=output.seconds)
-
-
-def _result_header(output: Output) -> bytes:
-    return pb.Result(tensor=_streamed(output.plan.result), run=_run_of(output)).SerializeToString()
-
-
-@functools.lru_cache(_HEADERS_CACHED)
-def _streamed(view: View) -> Tensor:
-    descriptor = descriptor_of(view)
-    return Tensor(spec=messages.encode_descriptor(descriptor), streamed_bytes=descriptor.min_bytes)
-
-
-def _parse(kind: type[_M], encoded: bytes) -> _M:
-    try:
-        return kind.FromString(encoded)
-    except DecodeError:
-        raise InvalidArgument(f"the message is not a valid {kind.__name__}") from None
-
-
-@contextlib.contextmanager
-def _errors_as_status(context: grpc.ServicerContext) -> Iterator[None]:
-    """End the call with an error's status. The text of an unexpected one stays in the log."""
-    try:
-        yield
-    except Error as error:
-        context.abort(error.code, status.details_of(error))
-    except grpc.RpcError:
-        raise  # The client has gone.
-    except Exception:
-        _log.exception("a call failed")
-        context.abort(grpc.StatusCode.INTERNAL, "the server failed; its log has the details")

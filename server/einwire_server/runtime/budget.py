@@ -25,19 +25,27 @@ class Budget:
     ) -> None:
         """`flag` sets the limit, and `available` says what other programs have left free."""
         self.limit_bytes = limit_bytes
-        self.used_bytes = 0
+        # What is in use, and the part of it that no running call will release.
+        self.used_bytes = self.resident_bytes = 0
         self._flag = flag
         self._available = available
         self._changed = threading.Condition()
         self._waiting: deque[object] = deque()
 
+    @property
+    def room_bytes(self) -> int:
+        """The most that one call could be granted."""
+        return self.limit_bytes - self.resident_bytes
+
     def _check_fits(self, byte_count: int) -> None:
         """Refuse what could not be granted even with nothing else running."""
-        if byte_count > self.limit_bytes:
+        if byte_count > self.room_bytes:
+            taken = f", of which resident tensors hold {_amount(self.resident_bytes)}"
             raise ResourceExhausted(
                 f"this call needs {_amount(byte_count)} of memory, and the server allows "
-                f"{_amount(self.limit_bytes)}; use smaller operands or a narrower dtype, or start "
-                f"the server with a larger {self._flag}"
+                f"{_amount(self.limit_bytes)}{taken if self.resident_bytes else ''}; use smaller "
+                f"operands or a narrower dtype, free tensors, or start the server with a larger "
+                f"{self._flag}"
             )
 
     def reserve(self, byte_count: int, control: Control, beside_bytes: int = 0) -> "Reservation":
@@ -66,6 +74,7 @@ class Budget:
         try:
             while not self._take(byte_count, ticket):
                 control.check()
+                self._check_fits(byte_count)
                 self._changed.wait(_POLL_S)
         finally:
             self._waiting.remove(ticket)
@@ -79,9 +88,10 @@ class Budget:
             return True
         return False
 
-    def adjust(self, change_bytes: int) -> bool:
+    def adjust(self, change_bytes: int, resident_change_bytes: int = 0) -> bool:
         """Give memory back, or take more if it is free now; say whether that was done."""
         with self._changed:
+            self.resident_bytes += resident_change_bytes
             if change_bytes > 0:
                 return self._take(change_bytes)
             self.used_bytes += change_bytes
@@ -95,14 +105,19 @@ class Reservation:
 
     def __init__(self, budget: Budget, byte_count: int) -> None:
         self._budget = budget
-        self._byte_count = byte_count
+        self.byte_count = byte_count
 
     def resize(self, byte_count: int) -> bool:
         """Hold this much instead, if that needs no waiting; say whether it was done."""
-        done = self._budget.adjust(byte_count - self._byte_count)
+        done = self._budget.adjust(byte_count - self.byte_count)
         if done:
-            self._byte_count = byte_count
+            self.byte_count = byte_count
         return done
+
+    def pin(self, byte_count: int) -> "Pinned":
+        """Make some of it a resident tensor's."""
+        self.byte_count -= byte_count
+        return Pinned(self._budget, byte_count)
 
     def release(self) -> None:
         """Give all of it back."""
@@ -113,6 +128,17 @@ class Reservation:
 
     def __exit__(self, *exception: object) -> None:
         self.release()
+
+
+class Pinned:
+    """Memory that resident tensors hold until the last of them is gone."""
+
+    def __init__(self, budget: Budget, byte_count: int) -> None:
+        self._budget, self._byte_count = budget, byte_count
+        budget.adjust(0, byte_count)
+
+    def __del__(self) -> None:
+        self._budget.adjust(-self._byte_count, -self._byte_count)
 
 
 def _amount(byte_count: int) -> str:

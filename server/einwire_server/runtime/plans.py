@@ -5,14 +5,14 @@ import threading
 
 import cachetools
 
-from ..plan import planner
+from ..plan import applying, planner
 from ..plan.engine import Engine, GemmType
-from ..plan.problem import Problem
+from ..plan.problem import Applied, Problem
 from ..plan.steps import Plan
 from .control import Control
 
 # A plan's memory grows with its operands, by a few kilobytes each.
-_OPERANDS_CACHED = 16384
+_OPERANDS_CACHED = 32768
 _OPERANDS_PER_PLAN = 16
 
 
@@ -23,11 +23,15 @@ class Plans:
         self._engine = engine
         self._lock = threading.Lock()
         self._cache: cachetools.LRUCache[object, Plan] = cachetools.LRUCache(
-            _OPERANDS_CACHED, lambda plan: len(plan.path) + _OPERANDS_PER_PLAN
+            _OPERANDS_CACHED,
+            lambda plan: max(len(plan.path), len(plan.stages) // 2) + _OPERANDS_PER_PLAN,
         )
 
     def get(
-        self, problem: Problem, control: Control, without: frozenset[GemmType] = frozenset()
+        self,
+        problem: Problem | Applied,
+        control: Control,
+        without: frozenset[GemmType] = frozenset(),
     ) -> Plan:
         """Return a plan that uses none of the products in `without`."""
         with self._lock:
@@ -35,7 +39,10 @@ class Plans:
         if plan is None:
             kinds = tuple(kind for kind in self._engine.gemm_types if kind not in without)
             engine = dataclasses.replace(self._engine, gemm_types=kinds)
-            plan = planner.plan(problem, engine, control.check)
+            if isinstance(problem, Applied):
+                plan = applying.plan(problem, engine)
+            else:
+                plan = planner.plan(problem, engine, control.check)
             with self._lock:
                 self._cache[problem, without] = plan
         return plan

@@ -28,9 +28,23 @@ class ndarray:
     def __len__(self):
         return self.shape[0]
 
-    def __getitem__(self, leading):
-        assert (self.ndim, leading.start, leading.step) == (1, None, None)
-        return ndarray(len(self.host[leading]), self.dtype, self.data)
+    def __getitem__(self, part):
+        assert (self.ndim, self.dtype, part.step) == (1, np.uint8, None)
+        return ndarray(len(self.host[part]), self.dtype, self.data + (part.start or 0))
+
+    def _part(self, name):
+        part = getattr(self.host, name)
+        if not np.may_share_memory(part, self.host):
+            return asarray(np.array(part))
+        return ndarray(
+            part.shape, part.dtype, self.data + (part.ctypes.data - self.data.ptr), part.strides
+        )
+
+    real = property(lambda self: self._part("real"))
+    imag = property(lambda self: self._part("imag"))
+
+    def take(self, indices, axis=None, out=None):
+        cuda.launch(lambda: self.host.take(indices.host, axis, out.host, "wrap"))
 
     def __int__(self):
         cuda.current_stream().synchronize()
@@ -40,16 +54,17 @@ class ndarray:
         return ndarray(self.host.view(dtype).shape, dtype, self.data)
 
     def _reduce(self, function, out, **options):
-        out = ndarray((), self.dtype) if out is None else out
+        if out is None:
+            out = ndarray(self.shape[: min(options["axis"] or [0])], self.dtype)
         assert out.flags.c_contiguous, "CuPy may reduce with CUB, which ignores strides"
         cuda.launch(lambda: np.copyto(out.host, function(self.host, **options), "no"))
         return out
 
-    def min(self):
-        return self._reduce(np.min, None)
+    def min(self, axis=None, out=None):
+        return self._reduce(np.min, out, axis=axis)
 
-    def max(self):
-        return self._reduce(np.max, None)
+    def max(self, axis=None, out=None):
+        return self._reduce(np.max, out, axis=axis)
 
     def any(self, axis=None, out=None):
         return self._reduce(np.any, out, axis=axis)
@@ -82,20 +97,23 @@ def _host(value):
     return value if np.isscalar(value) else value.host
 
 
-def copyto(dst, src, casting="same_kind"):
+def copyto(dst, src, casting="same_kind", where=None):
+    mask = True if where is None else where.host
     assert src.dtype.kind != "c" or dst.dtype.kind in "cb", "CuPy would warn"
     if not ("broken-bfloat16" in cuda.runtime.FAULTS and dst.dtype.name == "bfloat16"):
-        cuda.launch(lambda: np.copyto(dst.host, _host(src), casting))
+        cuda.launch(lambda: np.copyto(dst.host, _host(src), casting, mask))
 
 
-def _ufunc(function):
+def __getattr__(name):
+    """Every ufunc. `test_cuda_wheels` checks that CuPy has those that the engine uses."""
+    function = getattr(np, name, None)
+    if not isinstance(function, np.ufunc):
+        raise AttributeError(name)
+
     def launch(*inputs, out):
         cuda.launch(lambda: function(*map(_host, inputs), out=out.host, casting="no"))
 
     return launch
-
-
-add, multiply, conjugate = map(_ufunc, (np.add, np.multiply, np.conjugate))
 
 
 class ReductionKernel:

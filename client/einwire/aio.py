@@ -1,0 +1,110 @@
+"""The client for asyncio: the same methods, awaited.
+
+Each call runs the blocking client's code on a thread, and cancelling the task cancels it on the
+server. Operators on a tensor only queue their work, so they need no await.
+"""
+
+import asyncio
+import contextvars
+import functools
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from . import _client, _remote, _streams
+from ._call import LastRun
+from ._executor import shared_last_run
+from .tensor.dtypes import Array
+
+__all__ = ["Client", "RemoteTensor", "connect", "local"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+# The threads mostly wait, and asyncio's own pool has too few for that.
+_threads = ThreadPoolExecutor(256, "einwire-aio")
+
+
+async def _on_thread(function: Callable[[], _T]) -> _T:
+    scope, context = _streams.CancelScope(), contextvars.copy_context()
+    context.run(_streams.cancel_scope.set, scope)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_threads, context.run, function)
+    except asyncio.CancelledError:
+        scope.cancel()
+        raise
+
+
+def _awaited(
+    method: Callable[Concatenate[_client.Client, _P], _T],
+) -> Callable[Concatenate["Client", _P], Coroutine[Any, Any, _T]]:
+    @functools.wraps(method)
+    async def call(self: "Client", /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        def run() -> _T:
+            shared_last_run.set(self._last_run)
+            return method(self._opening.result(), *arguments, **keywords)
+
+        return await _on_thread(run)
+
+    return call
+
+
+class RemoteTensor(_remote.Tensor):
+    """As `einwire.RemoteTensor`. `float(t)` and `numpy.asarray(t)` block, so await `numpy()`."""
+
+    __slots__ = ()
+
+    async def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:
+        """Wait for the elements, and download them into a new array."""
+        return await _on_thread(functools.partial(self._download, timeout, progress=progress))
+
+    async def free(self) -> None:
+        """Release the tensor, once the work already queued on it is done."""
+        self.__del__()
+
+
+class Client:
+    """As `einwire.Client`, from `connect` or `local`. `last_run` is shared by all tasks."""
+
+    def __init__(self, open_client: Callable[[], _client.Client]) -> None:
+        def opened() -> _client.Client:
+            client = open_client()
+            client._executor.tensor_class = RemoteTensor
+            return client
+
+        self._opening = _threads.submit(opened)
+        self._last_run = LastRun()
+
+    einsum = _awaited(_client.Client.einsum)
+    contract = _awaited(_client.Client.contract)
+    multiply_add = _awaited(_client.Client.multiply_add)
+    explain = _awaited(_client.Client.explain)
+    last_run = _awaited(_client.Client.last_run)
+    capabilities = _awaited(_client.Client.capabilities)
+    check_support = _awaited(_client.Client.check_support)
+    supports = _awaited(_client.Client.supports)
+    put = _awaited(_client.Client.put)
+    open = _awaited(_client.Client.open)
+    delete = _awaited(_client.Client.delete)
+    sync = _awaited(_client.Client.sync)
+    usage = _awaited(_client.Client.usage)
+    stats = _awaited(_client.Client.stats)
+    close = _awaited(_client.Client.close)
+
+    async def __aenter__(self) -> Self:
+        await _on_thread(self._opening.result)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+def _opener(function: Callable[_P, _client.Client]) -> Callable[_P, Client]:
+    @functools.wraps(function)
+    def open_client(*arguments: _P.args, **keywords: _P.kwargs) -> Client:
+        return Client(functools.partial(function, *arguments, **keywords))
+
+    return open_client
+
+
+connect, local = _opener(_client.connect), _opener(_client.local)

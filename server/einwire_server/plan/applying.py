@@ -1,0 +1,217 @@
+"""Planning the functions other than contractions, from the same steps and tiles."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from einwire.tensor import dtypes, functions
+from einwire.tensor.descriptor import Descriptor, reach, row_major, strides_of
+from einwire.tensor.dtypes import DType
+
+from . import recipes, schedule, support
+from .engine import Engine
+from .layout import Tensor, dense
+from .lowering import Lowering
+from .problem import Applied
+from .recipes import Goal
+from .schedule import Route, follow
+from .steps import Loop, Op, Plan, Stage, Step, View
+
+
+def plan(problem: Applied, engine: Engine) -> Plan:
+    """Return the steps for a function. Where a view will do, there are none."""
+    types = [operand.dtype for operand in problem.operands]
+    support.check_types([*types, problem.result.dtype], engine)
+    return _Planner(problem, engine).plan()
+
+
+def _moved_as(dtype: DType) -> DType:
+    return dtypes.INT32 if dtype == dtypes.INT8X4 else dtype
+
+
+class _Planner:
+    """Mode i is the result's axis i. Axes that the result lacks get modes after those."""
+
+    def __init__(self, problem: Applied, engine: Engine) -> None:
+        self._problem, self._engine = problem, engine
+        self._function, self._operands, self._parameters, _ = problem.call
+        self._shape, self._dtype = problem.result.sizes, _moved_as(problem.result.dtype)
+        self._modes = tuple(range(len(self._shape)))
+        operand_bytes = (reach(d.sizes, strides_of(d)) * d.dtype.itemsize for d in self._operands)
+        self._lowering = Lowering(engine, dict(enumerate(self._shape)), operand_bytes)
+        self._sizes = self._lowering.sizes
+        self._output = self._varying(self._modes)
+
+    def plan(self) -> Plan:
+        if 0 in self._shape:
+            route = follow(self._lowering.fill(self._output, self._dtype, 0))
+        else:
+            route = self._finish(_ROUTES.get(self._function, _Planner._elementwise)(self))
+        tensor = route.tensor
+        stages, work_bytes = schedule.with_lifetimes(
+            schedule.in_order(route),
+            self._lowering.buffer_bytes,
+            len(self._operands),
+            tensor.buffer,
+            self._engine,
+        )
+        strides = tuple(tensor.strides.get(mode, 0) for mode in self._modes)
+        if 0 in self._shape or tensor.strides == dense(self._output, self._sizes):
+            strides = row_major(self._shape)
+        result = View(
+            tensor.buffer, self._problem.result.dtype, tensor.offset, self._shape, strides
+        )
+        return Plan(stages, result, work_bytes, route.seconds)
+
+    def _finish(self, route: Route) -> Route:
+        """Make the result dense, unless it stays on the server, where any strides will do."""
+        tensor, order = route.tensor, self._output
+        if self._problem.any_layout:
+            order = (*(mode for mode in order if mode not in tensor.strides), *tensor.order)
+        if tensor.dtype == self._dtype and (
+            self._problem.kept or tensor.strides == dense(order, self._sizes)
+        ):
+            return route
+        return self._copy(route, tensor.order if self._problem.kept else order, self._dtype)
+
+    def _varying(self, modes: Sequence[int]) -> tuple[int, ...]:
+        return tuple(mode for mode in modes if self._sizes[mode] != 1)
+
+    def _new_modes(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        first = len(self._sizes)
+        self._sizes.update(enumerate(sizes, first))
+        return tuple(range(first, first + len(sizes)))
+
+    def _operand(
+        self, index: int, modes: Sequence[int], layout: Descriptor | None = None, offset: int = 0
+    ) -> Route:
+        layout = layout or self._operands[index]
+        axes = zip(modes, layout.sizes, strides_of(layout), strict=True)
+        strides = {mode: stride for mode, size, stride in axes if size > 1 and stride}
+        return Route(Tensor(index, _moved_as(layout.dtype), strides, offset=offset))
+
+    def _copy(self, route: Route, order: Sequence[int], dtype: DType) -> Route:
+        return follow(self._lowering.copy(route.tensor, tuple(order), dtype), route)
+
+    def _row_major(self, index: int, dtype: DType) -> Route:
+        """Return an operand without gaps or repeats, under modes of its own."""
+        modes = self._new_modes(self._operands[index].sizes)
+        route, order = self._operand(index, modes), self._varying(modes)
+        if route.tensor.dtype == dtype and route.tensor.strides == dense(order, self._sizes):
+            return route
+        return self._copy(route, order, dtype)
+
+    def _as_result(self, route: Route) -> Route:
+        """Read a row-major tensor in the result's shape."""
+        return route._replace(
+            tensor=route.tensor._replace(strides=dense(self._output, self._sizes))
+        )
+
+    def _identity(self) -> Route:
+        return self._operand(0, self._modes)
+
+    def _transpose(self) -> Route:
+        return self._operand(0, [self._parameters.index(axis) for axis in self._modes])
+
+    def _slice(self) -> Route:
+        source, firsts, steps = self._operands[0], self._parameters[::3], self._parameters[2::3]
+        old = strides_of(source)
+        layout = Descriptor(source.dtype, self._shape, map(int.__mul__, old, steps))
+        return self._operand(0, self._modes, layout, sum(map(int.__mul__, old, firsts)))
+
+    def _reshape(self) -> Route:
+        source = self._operands[0]
+        # NumPy knows when strides can express a reshape. No element of this stand-in is touched.
+        stand_in = np.lib.stride_tricks.as_strided(
+            np.empty(1, np.uint8), source.sizes, strides_of(source)
+        )
+        try:
+            strides = stand_in.reshape(self._shape, copy=False).strides
+        except ValueError:
+            return self._as_result(self._row_major(0, self._dtype))
+        return self._operand(0, self._modes, Descriptor(source.dtype, self._shape, strides))
+
+    def _elementwise(self) -> Route:
+        *loop_types, output = functions.loop_types(
+            self._function, [x.dtype for x in self._operands]
+        )
+        routes = []
+        for index, (operand, dtype) in enumerate(zip(self._operands, loop_types, strict=True)):
+            route = self._operand(index, self._modes[len(self._modes) - len(operand.sizes) :])
+            # Narrow floats compute in float32, as in NumPy, but only after any rounding to them.
+            rounds = dtype != dtypes.accumulator(dtype) and not dtypes.can_cast(
+                operand.dtype, dtype
+            )
+            routes.append(self._copy(route, route.tensor.order, dtype) if rounds else route)
+        return self._loop(Op.MAP, routes, [*map(dtypes.accumulator, (*loop_types, output))])
+
+    def _extremum(self) -> Route:
+        kept = iter(self._modes)
+        modes = [
+            self._new_modes([size])[0] if axis in self._parameters else next(kept)
+            for axis, size in enumerate(self._operands[0].sizes)
+        ]
+        return self._loop(
+            Op.REDUCE, [self._operand(0, modes)], [dtypes.accumulator(self._dtype)] * 2
+        )
+
+    def _loop(self, op: Op, routes: Sequence[Route], types: Sequence[DType]) -> Route:
+        sources = [route.tensor for route in routes]
+        modes = tuple(m for m in self._output if any(m in source.strides for source in sources))
+        goal = Goal(modes, self._dtype, fixed=not (self._problem.kept or self._problem.any_layout))
+        outcomes = []
+        for recipe in recipes.loops(sources, goal, types, self._sizes):
+            target = self._lowering.new_tensor(
+                recipe.output_order if not goal.fixed else modes, self._dtype
+            )
+            recipe = recipe._replace(op=op, function=self._function)
+            outcomes.append(self._lowering.lower(recipe, sources, target))
+        return follow(min(filter(None, outcomes), key=lambda outcome: outcome.seconds), *routes)
+
+    def _concatenate(self) -> Route:
+        (axis,) = self._parameters
+        whole = self._lowering.new_tensor(self._output, self._dtype)
+        stride, start = whole.strides.get(axis, 0), 0
+        stages: list[Stage] = []
+        for index, operand in enumerate(self._operands):
+            if length := operand.sizes[axis]:
+                (part,) = self._new_modes([length])
+                modes = [part if mode == axis else mode for mode in self._modes]
+                strides = {m: whole.strides.get(m, stride) for m in self._varying(modes)}
+                target = whole._replace(strides=strides, offset=start * stride)
+                stages += self._lowering.copy_into(
+                    self._operand(index, modes).tensor, target
+                ).stages
+                start += length
+        return follow((whole, tuple(stages)))
+
+    def _take(self) -> Route:
+        (axis,), sizes = self._parameters, self._operands[0].sizes
+        source, indices = self._row_major(0, self._dtype), self._row_major(1, dtypes.INT64)
+        target = self._lowering.new_tensor(self._output, self._dtype)
+        outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+        count = math.prod(self._operands[1].sizes)
+
+        def view(tensor: Tensor, *shape: int) -> View:
+            return View(tensor.buffer, tensor.dtype, 0, shape, row_major(shape))
+
+        sources = (view(source.tensor, outer, sizes[axis], inner), view(indices.tensor, count))
+        step = Step(Op.TAKE, sources, view(target, outer, count, inner))
+        rates = self._engine.rates
+        seconds = outer * count * (rates.jump_s + 3 * inner * self._dtype.itemsize * rates.memory_s)
+        stage = Stage((Loop((), (step,)),), 1, 0, rates.call_s + seconds)
+        return follow((target, (stage,)), source, indices)
+
+
+_ROUTES: dict[str, Callable[[_Planner], Route]] = {
+    "identity": _Planner._identity,
+    "astype": _Planner._identity,
+    "transpose": _Planner._transpose,
+    "slice": _Planner._slice,
+    "reshape": _Planner._reshape,
+    "max": _Planner._extremum,
+    "min": _Planner._extremum,
+    "concatenate": _Planner._concatenate,
+    "take": _Planner._take,
+}
