@@ -19,6 +19,7 @@ bench: .venv/.with-bench
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/wire.py
 	$(BIN)/python benchmarks/estimates.py
+	$(BIN)/python benchmarks/resident.py
 
 stubs: .tools/protoc/bin/python
 	$< -m grpc_tools.protoc -I proto --python_out=client --pyi_out=client --grpc_python_out=client $(PROTOS)
