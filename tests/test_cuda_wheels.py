@@ -109,11 +109,15 @@ def test_the_real_cutensor_binding_takes_the_arguments(monkeypatch):
 @pytest.mark.parametrize("name", functions.UFUNCS)
 def test_cupy_has_each_function_for_each_type_that_reaches_it(name):
     real = getattr(cupy, name)
-    loops = {tuple(map(np.dtype, loop.split("->")[0])) for loop in real.types if "E" not in loop}
+    loops = [loop.split("->") for loop in real.types if "E" not in loop]
     for dtype in map(np.dtype, "?bhilBHILfdFD"):
         with contextlib.suppress(einwire.InvalidArgument):
-            inputs = functions.loop_types(name, [dtype] * real.nin)[:-1]
-            assert tuple(map(dtypes.accumulator, inputs)) in loops
+            *inputs, output = map(
+                dtypes.accumulator, functions.loop_types(name, [dtype] * real.nin)
+            )
+            # CuPy runs the first loop that its operands fit.
+            gives = (result for takes, result in loops if all(map(np.can_cast, inputs, takes)))
+            assert output == np.dtype(next(gives))
 
 
 def modelled_calls():

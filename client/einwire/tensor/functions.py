@@ -47,7 +47,10 @@ class Application(NamedTuple):
 def loop_types(function: str, kinds: Sequence[Kind]) -> tuple[DType, ...]:
     """Return the types that NumPy casts an element-wise call's operands to, and its result's."""
     try:
-        if function in UFUNCS:
+        if function.startswith("logical_"):
+            # CuPy lacks some of NumPy's loops for these, and only truth matters to them.
+            found: tuple[DType, ...] = (dtypes.BOOL,) * (len(kinds) + 1)
+        elif function in UFUNCS:
             found = UFUNCS[function].resolve_dtypes((*kinds, None))
         elif function == "where":
             found = (dtypes.BOOL, *[common_type(kinds[1:])] * 3)
