@@ -1,6 +1,7 @@
 """D = alpha·A·B + beta·C, and the multiply-add."""
 
 import math
+from fractions import Fraction
 
 import grpc
 import ml_dtypes
@@ -114,6 +115,19 @@ def test_integers_are_exact_and_wrap(client):
     assert (matmul(client, small, small, alpha=2**-14, compute="float32") == 42).all()
 
 
+def test_an_integer_compute_type_with_a_float_result(client):
+    matrix, vector = np.full((2, 600), 255, "uint8"), np.full(600, -127, "int8")
+    got = client.multiply_add(
+        matrix, vector, np.int32([19_431_001, 0]), dtype="f4", compute="int32"
+    )
+    assert got.tolist() == [1, -19_431_000]
+    large = np.uint64([[2**63]])
+    assert matmul(client, large, np.uint8([[1]]), dtype=float, compute="int64") == 2.0**63
+    for b, alpha in [(np.uint8([[1]]), -1), (np.int8([[1]]), 1)]:
+        with pytest.raises(einwire.InvalidArgument):
+            matmul(client, large, b, dtype=float, compute="int64", alpha=alpha)
+
+
 def test_a_real_dtype_drops_the_imaginary_part_with_a_warning(client):
     with pytest.warns(np.exceptions.ComplexWarning):
         got = matmul(client, A * 1j, B * (1 + 1j), dtype="float32")
@@ -141,6 +155,9 @@ SINGLES = {"a": A.astype("float32"), "b": B.astype("float32")}
         ({**SINGLES, "alpha": 1e39}, "alpha.*float32"),
         ({**SINGLES, "alpha": 1e-50}, "alpha.*float32"),
         ({"alpha": 10**400}, "alpha.*float64"),
+        ({"alpha": -(10**5000)}, "alpha.*float64"),
+        ({"alpha": Fraction(10**400, 3)}, "alpha.*too large"),
+        ({"c": C, "c_modes": [0, 1]}, "all as integers"),
         ({"alpha": "2"}, "alpha must be a number"),
         ({"beta": 2}, "no C"),
         ({"c_modes": "mn"}, "c is not"),

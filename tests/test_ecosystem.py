@@ -83,7 +83,7 @@ def test_a_quimb_network(fresh):
         ket = state.copy()
         for tensor, array in zip(ket, arrays, strict=True):
             tensor.modify(data=array)
-        return (ket.H & ket).contract(all) + ket.isel({"k0": 1}).norm()
+        return (ket.H & ket).contract(all) + ket.isel({"k0": 1}).norm() + ket[3].norm()
 
     only_inputs_and_answer_travel(fresh, overlap, list(state.arrays))
 
@@ -94,13 +94,14 @@ def test_what_libraries_probe(client):
     assert autoray.astype(tensor, "float64").dtype == np.float64
     np.testing.assert_array_equal(autoray.to_numpy(tensor), [[1, 2, 3]])
     assert not hasattr(tensor, "device")
-    assert not hasattr(einwire, "linalg")
+    assert not hasattr(einwire.linalg, "svd")
     assert (np.shape(tensor), np.ndim(tensor), np.size(tensor), len(tensor)) == ((1, 3), 2, 3, 1)
     assert ((tensor * 0.25).dtype, einwire.einsum(",ij", 0.25, tensor).dtype) == (
         "float32",
         "float64",
     )
     assert [float(x) for x in copy.deepcopy(tensor)[0]] == [1, 2, 3]
+    assert (f"{tensor.sum():.1f}", 2 in tensor, np.shape(a=tensor)) == ("6.0", True, (1, 3))
     assert (tensor == None) is False  # noqa: E711
 
 
@@ -109,7 +110,7 @@ def test_top_level_functions_compute_host_arrays_here():
     np.testing.assert_array_equal(
         einwire.tensordot(a, einwire.transpose(a), 1), a @ a.T, strict=True
     )
-    assert einwire.einsum("ij->", einwire.abs(-a)) == 15
+    assert einwire.einsum("ij->", einwire.abs(-a)) == einwire.einsum("μν->", a) == 15
 
 
 def test_dlpack_in_bfloat16(client):

@@ -93,6 +93,17 @@ def test_operators_on_either_side(client, name):
         same(client, function, other, a, remote=[False, True])
 
 
+@pytest.mark.parametrize("exponent", [2, 0.5, -1, 2.0])
+def test_powers_with_short_cuts(client, exponent):
+    for base in (
+        np.array([True, False]),
+        np.int8([3, 100]),
+        np.complex64([-4, 3j]),
+        np.float32([-np.inf, 4]),
+    ):
+        same(client, lambda x: (x**exponent).conj(), base)
+
+
 def test_unary_operators_and_python_numbers_out_of_range(client):
     small = np.uint8([0, 7, 255])
     for function in (operator.neg, operator.pos, abs, operator.invert):
@@ -244,6 +255,9 @@ def test_int8x4_can_be_moved_and_contracted_but_not_computed_on(client):
         (np.arccos, TypeError, "arccos is not available"),
         (np.add.reduce, TypeError, r"add\.reduce"),
         (lambda t: np.exp(t, out=np.empty((2, 3))), TypeError, "with out"),
+        (lambda t: t * [t[0], t[1]], TypeError, r"stack\(\)"),
+        (lambda t: einwire.sum([t, t]), TypeError, r"stack\(\)"),
+        (lambda t: t + np.ma.masked_equal([1, 2, 3], 2), TypeError, "mask"),
         (bool, TypeError, "not one number"),
     ],
 )

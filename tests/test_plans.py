@@ -185,11 +185,19 @@ def test_alpha_and_beta_go_into_the_gemm_where_the_engine_takes_them(engine):
     assert copy.target.buffer == gemm.target.buffer != 2
 
 
-def test_int8_goes_to_cublas_as_it_is_only_if_aligned():
+@pytest.mark.parametrize("equation", ["ik,jk->ij", "ik,kj->ij", "ki,kj->ji"])
+def test_int8_goes_to_cublas_as_int8_only_if_aligned(equation):
     engine = gpu_tables.cuda_engine(90, cutensor=False)
-    for k, inputs in [(4096, "int8"), (4094, "float64")]:
-        chosen = planner.plan(problem("ik,jk->ij", [Descriptor("int8", (4096, k))] * 2), engine)
+    for size, inputs in [(4096, "int8"), (4094, "float64")]:
+        chosen = planner.plan(problem(equation, [Descriptor("int8", (size, size))] * 2), engine)
         assert {step.kind.inputs.name for step in steps(chosen) if step.kind} == {inputs}
+
+
+def test_a_gpu_sum_has_room_for_its_temporary():
+    chosen = planner.plan(
+        problem("ij->i", [Descriptor("float32", (2**26, 4))]), gpu_tables.rocm_engine()
+    )
+    assert chosen.work_bytes >= 2 * 4 * 2**26
 
 
 def test_planning_stops_at_its_checkpoint():

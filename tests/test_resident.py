@@ -1,6 +1,7 @@
 """The lives of tensors on the server: queueing, freeing, names, and faults."""
 
 import asyncio
+import gc
 import os
 import signal
 import subprocess
@@ -132,11 +133,43 @@ def test_a_late_error_names_its_operation_and_spares_the_rest(client):
         client.sync()
     client.sync()
     assert float(independent) == 5000
-    with pytest.raises(einwire.ResourceExhausted, match="could not be computed"):
+    with pytest.raises(einwire.ResourceExhausted, match="as einsum failed"):
         dependent.numpy()
+    dependent + 1
+    with pytest.raises(einwire.ResourceExhausted, match="add of .*as einsum failed"):
+        client.sync()
     vector.take(client.put([5000]))
     with pytest.raises(einwire.InvalidArgument, match="take of .*index 5000"):
         independent.numpy()
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_a_caught_error_keeps_no_tensor_alive(client, keep):
+    def attempt():
+        tensor = client.put(np.ones(5 * MIB))
+        try:
+            np.asarray(client.einsum("i,i->i", tensor, tensor, keep=keep))
+        except einwire.ResourceExhausted:
+            return "refused"
+
+    gc.disable()
+    try:
+        assert (attempt(), client.usage()) == ("refused", EMPTY)
+    finally:
+        gc.enable()
+
+
+def test_a_call_that_times_out_keeps_no_tensor_alive(client):
+    tensor = client.put(np.arange(1200**2).reshape(1200, 1200) << 30)
+    with pytest.raises(einwire.DeadlineExceeded):
+        client.einsum("ij,jk", tensor, tensor, keep=False, timeout=0.1)
+    tensor.free()
+    eventually(lambda: client.usage() == EMPTY, 60)
+
+
+def test_a_call_on_host_arrays_gets_the_memory_of_queued_frees(client):
+    client.put(np.ones(5 * MIB)).free()
+    assert client.einsum("i->", np.ones(5 * MIB)) == 5 * MIB
 
 
 def test_a_put_past_the_budget_evicts_nothing(client):
@@ -297,6 +330,24 @@ for _ in range(3):
 def test_forked_children_read_tensors_and_never_free_them(server):
     with script(server, FORKING) as process:
         assert process.communicate(timeout=200)[0] == "150 10\n" * 3
+
+
+FORKING_ASYNCIO = """
+import asyncio, os
+async def program():
+    async with einwire.aio.connect({address!r}) as other:
+        print(sum(await asyncio.gather(*(other.einsum(",", n, n) for n in range(8)))), flush=True)
+asyncio.run(program())
+if os.fork():
+    os.wait()
+else:
+    asyncio.run(asyncio.wait_for(program(), 30))
+"""
+
+
+def test_asyncio_in_a_forked_child(server):
+    with script(server, FORKING_ASYNCIO.format(address=server.address)) as process:
+        assert process.communicate(timeout=100)[0] == "140\n" * 2
 
 
 def test_asyncio(server):

@@ -4,7 +4,7 @@
 ...     c = client.einsum("ij,jk->ik", a, b)
 """
 
-from . import aio
+from . import aio, linalg
 from ._call import Run
 from ._capabilities import Capabilities, Support, Usage
 from ._client import Client, connect, local
@@ -93,6 +93,7 @@ __all__ = [
     "exp",
     "imag",
     "int8x4",
+    "linalg",
     "local",
     "log",
     "log10",

@@ -71,6 +71,7 @@ class Connection:
         try:
             return getattr(self._link().stub, method)(question, timeout=timeout_s)
         except grpc.RpcError as failure:
+            failure.__traceback__ = None
             raise status.error_from(failure, self.address) from None
 
     def start(self, method: str, question: object) -> Any:

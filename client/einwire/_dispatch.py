@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _operations
 from ._executor import Executor
-from ._handle import Constant, Handle, Operand, as_operand
+from ._handle import Constant, Operand, as_operand, first_handle
 from .tensor import dtypes, functions
 from .tensor.dtypes import DType
 from .tensor.errors import InvalidArgument, InvalidIndex, InvalidType, counted, quoted
@@ -23,15 +23,13 @@ OVERRIDES: dict[object, Callable[..., Any]] = {}
 
 def executor_of(values: Iterable[Any]) -> Executor | None:
     """Return what the first RemoteTensor among these values, or in a list of them, belongs to."""
-    for value in values:
-        if isinstance(value, Handle):
-            return value._executor
-        if isinstance(value, list | tuple) and (found := executor_of(value)):
-            return found
-    return None
+    found = first_handle(values)
+    return None if found is None else found._executor
 
 
-def in_place_of(*originals: Callable[..., Any]) -> Callable[[_F], _F]:
+def in_place_of(
+    *originals: Callable[..., Any], on_host: Callable[..., Any] | None = None
+) -> Callable[[_F], _F]:
     """Make a function NumPy's for RemoteTensors, and leave other calls of it to NumPy.
 
     Libraries choose their backend from one operand, and then call it with host arrays alone too.
@@ -41,7 +39,7 @@ def in_place_of(*originals: Callable[..., Any]) -> Callable[[_F], _F]:
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
             remote = executor_of(arguments) or executor_of(keywords.values())
-            return (function if remote else originals[0])(*arguments, **keywords)
+            return (function if remote else on_host or originals[0])(*arguments, **keywords)
 
         OVERRIDES.update(dict.fromkeys(originals, function))
         return cast(_F, dispatch)
@@ -63,6 +61,10 @@ def apply(
 
 def elementwise(function: str, *values: Any) -> Any:
     """Queue an element-wise function. Python's numbers adapt to the other operands, as in NumPy."""
+    if any(isinstance(value, np.ma.MaskedArray) for value in values):
+        raise InvalidType(
+            f"{function}: a RemoteTensor has no mask; use the masked array's filled()"
+        )
     operands = [
         value if type(value) in (int, float, complex) else as_operand(value, f"operand {i}")
         for i, value in enumerate(values)

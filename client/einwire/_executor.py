@@ -18,7 +18,7 @@ from ._handle import Handle
 from ._progress import Progress
 from ._session import Queued, Session
 from .tensor.descriptor import Descriptor
-from .tensor.errors import InvalidArgument, Unavailable
+from .tensor.errors import InvalidArgument, ResourceExhausted, Unavailable
 from .v1 import service_pb2
 from .wire import messages
 from .wire.frames import frames
@@ -109,10 +109,7 @@ class Executor:
         if keep is None:
             keep = bool(call.handles) and call.out is None
         if not keep:
-            batch = call.batch(b"").SerializeToString() if call.handles else call.request.batch
-            self._exchange(
-                batch, call, self.catch_up(timeout, raising=bool(call.handles)), progress
-            )
+            self._download(call, timeout, progress)
             return call.result()
 
         timeout_s, session = self.seconds_for(timeout), self.session()
@@ -141,6 +138,21 @@ class Executor:
                 tensor.__del__()
                 raise
         return tensor
+
+    def _download(self, call: Call, timeout: float | None, progress: bool) -> None:
+        if call.handles:
+            batch = call.batch(b"").SerializeToString()
+            self._exchange(batch, call, self.catch_up(timeout, raising=True), progress)
+            return
+        # With host operands alone it need not wait for the queue, unless for the frees in it.
+        try:
+            self._exchange(call.request.batch, call, self.seconds_for(timeout), progress)
+        except ResourceExhausted:
+            if os.getpid() not in self._sessions:
+                raise
+            self._exchange(
+                call.request.batch, call, self.catch_up(timeout, raising=False), progress
+            )
 
     def open(self, name: str, timeout: float | None) -> Any:
         """Return a handle of this session's on a named tensor."""

@@ -21,11 +21,23 @@ from ._dispatch import (
     refuse_out,
 )
 from ._handle import Handle, Operand, as_operand
-from .tensor import dtypes, functions
+from .tensor import dtypes, functions, subscripts
 from .tensor.errors import InvalidArgument, InvalidIndex, InvalidType
 
 
-@in_place_of(np.einsum)
+def _einsum_here(*operands: Any, **options: Any) -> Any:
+    """Call NumPy, with any labels that it lacks replaced by numbers."""
+    if operands and isinstance(operands[0], str) and not operands[0].isascii():
+        arrays = operands[1:]
+        equation = subscripts.resolve(subscripts.parse(operands[0]), list(map(np.shape, arrays)))
+        operands = (
+            *(x for pair in zip(arrays, equation.inputs, strict=True) for x in pair),
+            equation.output,
+        )
+    return np.einsum(*operands, **options)
+
+
+@in_place_of(np.einsum, on_host=_einsum_here)
 def einsum(
     *operands: Any,
     keep: bool | None = None,
@@ -79,6 +91,7 @@ def dot(a: Any, b: Any) -> Any:
 @in_place_of(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
     """Reorder the axes; by default, reverse them."""
+    a = as_operand(a, "the operand")
     order = axes_of("transpose", axes, a.ndim)
     return apply("transpose", [a], order[::-1] if axes is None else order)
 
@@ -86,6 +99,7 @@ def transpose(a: Any, axes: Any = None) -> Any:
 @in_place_of(np.swapaxes)
 def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     """Exchange two axes."""
+    a = as_operand(a, "the operand")
     (first,), (second,) = axes_of("swapaxes", axis1, a.ndim), axes_of("swapaxes", axis2, a.ndim)
     return transpose(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
 
@@ -93,6 +107,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 @in_place_of(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
     """Give the elements another shape. One size may be -1."""
+    a = as_operand(a, "the operand")
     sizes = integers("reshape", shape)
     if order == "F":
         return transpose(reshape(transpose(a), sizes[::-1]))
@@ -105,9 +120,9 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
 
 
 @in_place_of(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+def astype(x: Any, /, dtype: Any, *, copy: bool = True) -> Any:
     """Convert to another type. `copy` does not matter, as a RemoteTensor never changes."""
-    dtype = dtypes.canonical(dtype)
+    x, dtype = as_operand(x, "the operand"), dtypes.canonical(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         message = f"casting to {dtype} discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
@@ -124,6 +139,7 @@ def sum(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
 ) -> Any:
     """Add up along axes. Booleans and integers are summed in 64 bits, as in NumPy."""
+    a = as_operand(a, "the operand")
     refuse_out("sum", out)
     axes = axes_of("sum", axis, a.ndim)
     if dtype is None:
@@ -139,6 +155,7 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
 ) -> Any:
     """Average along axes. Narrow floats are summed and divided in float32."""
+    a = as_operand(a, "the operand")
     refuse_out("mean", out)
     if dtype is None:
         dtype = dtypes.FLOAT64 if dtypes.is_exact(a.dtype) else a.dtype
@@ -151,6 +168,7 @@ def mean(
 
 
 def _extremum(function: str, a: Operand, axis: Any, out: None, keepdims: bool) -> Any:
+    a = as_operand(a, "the operand")
     refuse_out(function, out)
     axes = axes_of(function, axis, a.ndim)
     return _reduced(apply(function, [a], axes), a, axes, keepdims)
@@ -183,6 +201,8 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
             raise InvalidIndex(f"take: index {outside[0]} is outside axis {axis}, of size {size}")
         if not indices.ndim:
             return a[(*[slice(None)] * axis, int(indices))]
+        if indices.dtype.char in "LQ":
+            indices = indices.astype(np.int64)
     return apply("take", [a, indices], [axis])
 
 
@@ -236,11 +256,10 @@ maximum, minimum, where = map(_named, ["maximum", "minimum", "where"])
 
 
 def _ask_without_data(query: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    stand_ins = (
-        np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, Handle) else x
-        for x in arguments
-    )
-    return query(*stand_ins, **keywords)
+    def stand_in(x: Any) -> Any:
+        return np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, Handle) else x
+
+    return query(*map(stand_in, arguments), **{key: stand_in(x) for key, x in keywords.items()})
 
 
 # These look only at shapes and types.

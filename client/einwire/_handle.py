@@ -1,11 +1,13 @@
 """A reference to a tensor on the server. `RemoteTensor` adds NumPy's interface to it."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from .tensor.descriptor import Descriptor
 from .tensor.dtypes import Array, DType
+from .tensor.errors import InvalidType
 from .wire import arrays
 
 if TYPE_CHECKING:
@@ -57,4 +59,22 @@ def as_operand(value: Any, what: str) -> Operand:
     """Convert what a user passed. A tensor on the server stays there."""
     if isinstance(value, Handle | Constant):
         return value
+    if isinstance(value, list | tuple) and _holds_handle(value):
+        raise InvalidType(f"{what} is a list that holds RemoteTensors; join them with stack()")
     return arrays.as_array(value, what)
+
+
+def _holds_handle(values: Iterable[Any]) -> bool:
+    try:
+        return first_handle(values) is not None
+    except RecursionError:  # A list that holds itself, which NumPy refuses in its turn.
+        return False
+
+
+def first_handle(values: Iterable[Any]) -> Handle | None:
+    """Return the first tensor on a server among these values, or in lists of them."""
+    for value in values:
+        found = first_handle(value) if isinstance(value, list | tuple) else value
+        if isinstance(found, Handle):
+            return found
+    return None

@@ -89,6 +89,9 @@ def contract(
     tensors = [*tensors[:2], *([] if c is None else [(c, d_modes if c_modes is None else c_modes)])]
     operands = [as_operand(x, name) for (x, _), name in zip(tensors, names, strict=False)]
     terms = tuple(_term(modes, name) for (_, modes), name in zip(tensors, names, strict=False))
+    d_term = _term(d_modes, "D")
+    if {str, int} <= {type(label) for term in (*terms, d_term) for label in term}:
+        raise InvalidArgument("give all modes as letters or all as integers; the two never match")
     scaling = Scaling(
         precision.read_scalar(alpha, "alpha"),
         None if beta is None else precision.read_scalar(beta, "beta"),
@@ -96,7 +99,7 @@ def contract(
         bool(conj_b),
     )
     output = _output(dtype, compute, memory_limit, out, "K")
-    return _contract(Notation(terms, _term(d_modes, "D")), operands, names, output, scaling, out)
+    return _contract(Notation(terms, d_term), operands, names, output, scaling, out)
 
 
 def multiply_add(matrix: Any, vector: Any, bias: Any, *, dtype: Any, compute: Any) -> Call:

@@ -37,10 +37,22 @@ def _operators(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _operator(function), _operator(function, reflected=True)
 
 
-class Tensor(Handle):
-    """All of a RemoteTensor but the methods that the asyncio client awaits."""
+class RemoteTensor(Handle):
+    """An array that stays on the server, and never changes.
+
+    Operators and NumPy's functions on it are queued, and give new RemoteTensors. It is freed when
+    it is collected, or when its client closes.
+    """
 
     __slots__ = ()
+
+    def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:
+        """Wait for the elements, and download them into a new array."""
+        return self._download(timeout, progress=progress)
+
+    def free(self) -> None:
+        """Release the tensor, once the work already queued on it is done."""
+        self.__del__()
 
     def _download(self, timeout: float | None = None, *, progress: bool = False) -> Array:
         call = _operations.apply("identity", [self], (), None)
@@ -66,7 +78,12 @@ class Tensor(Handle):
         _functions.dot,
         _functions.swapaxes,
     )
-    conj = conjugate = _functions.conj
+
+    def conj(self) -> Any:
+        """Return the complex conjugate."""
+        return _functions.conj(self) if self.dtype.kind == "c" else self.__copy__()
+
+    conjugate = conj
 
     def transpose(self, *axes: Any) -> Any:
         """Reorder the axes; by default, reverse them."""
@@ -88,7 +105,7 @@ class Tensor(Handle):
     __truediv__, __rtruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")
-    __pow__, __rpow__ = _operators("power")
+    __rpow__ = _operator("power", reflected=True)
     __matmul__, __rmatmul__ = _operators("matmul")
     __and__, __rand__ = _operators("bitwise_and")
     __or__, __ror__ = _operators("bitwise_or")
@@ -100,6 +117,20 @@ class Tensor(Handle):
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __getitem__ = _indexing.index
+
+    def __pow__(self, exponent: Any) -> Any:
+        # NumPy's operator takes these short cuts, which differ from power in type and at infinity.
+        if type(exponent) is int and exponent == 2:
+            return elementwise("square", self)
+        if self.dtype.kind in "fc" and (type(exponent), exponent) in ((float, 0.5), (int, -1)):
+            return elementwise("sqrt" if exponent > 0 else "reciprocal", self)
+        return _operator("power")(self, exponent)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.size and elementwise("equal", self, value).max())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -131,6 +162,8 @@ class Tensor(Handle):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if method != "__call__":
             _refuse(f"numpy.{ufunc.__name__}.{method}")
+        if "out" in keywords:
+            _refuse(f"numpy.{ufunc.__name__} with out, as in `array += tensor`,")
         if keywords:
             _refuse(f"numpy.{ufunc.__name__} with {' or '.join(keywords)}")
         return _override(ufunc, inputs, {})
@@ -156,24 +189,6 @@ class Tensor(Handle):
     def __repr__(self) -> str:
         freed = "" if self._id else ", freed"
         return f"RemoteTensor(shape={self.shape}, dtype={dtypes.name(self.dtype)}{freed})"
-
-
-class RemoteTensor(Tensor):
-    """An array that stays on the server, and never changes.
-
-    Operators and NumPy's functions on it are queued, and give new RemoteTensors. It is freed when
-    it is collected, or when its client closes.
-    """
-
-    __slots__ = ()
-
-    def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:
-        """Wait for the elements, and download them into a new array."""
-        return self._download(timeout, progress=progress)
-
-    def free(self) -> None:
-        """Release the tensor, once the work already queued on it is done."""
-        self.__del__()
 
 
 def _override(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -92,7 +92,7 @@ class Session:
 
     def drain(self, timeout_s: float | None) -> None:
         """Wait until everything queued so far has run. It goes on running if the wait is cut."""
-        if self._queue or self._sending:
+        if self._queue or self._sending or self._unfreed:
             done = threading.Event()
             self._queue.append(done)
             self._wake.put(True)
@@ -108,7 +108,8 @@ class Session:
         with self._room:
             failure, self._failure = self._failure, None
         if failure:
-            raise failure
+            # A copy: an error that its own frame refers to would keep the caller's tensors alive.
+            raise type(failure)(*failure.args)
 
     def _serve(self) -> None:
         while not self._closed:

@@ -115,6 +115,8 @@ class StreamPool:
             stream.close()
             if not isinstance(failure, grpc.RpcError):
                 raise
+            # The call is its own exception, so its traceback is a cycle through these frames.
+            failure.__traceback__ = None
             if stream.expired:
                 raise DeadlineExceeded(f"the call took longer than {timeout_s:g} s") from None
             raise status.error_from(failure, self._address) from None

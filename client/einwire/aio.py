@@ -1,12 +1,14 @@
 """The client for asyncio: the same methods, awaited.
 
 Each call runs the blocking client's code on a thread, and cancelling the task cancels it on the
-server. Operators on a tensor only queue their work, so they need no await.
+server. Operators on a tensor only queue their work, so they need no await; they block only if the
+queue is full or a host operand is too large for it.
 """
 
 import asyncio
 import contextvars
 import functools
+import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -21,15 +23,20 @@ __all__ = ["Client", "RemoteTensor", "connect", "local"]
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-# The threads mostly wait, and asyncio's own pool has too few for that.
-_threads = ThreadPoolExecutor(256, "einwire-aio")
+
+@functools.cache
+def _threads(_pid: int) -> ThreadPoolExecutor:
+    """Return a process's pool. Its threads mostly wait, and asyncio's own has too few for that."""
+    return ThreadPoolExecutor(256, "einwire-aio")
 
 
 async def _on_thread(function: Callable[[], _T]) -> _T:
     scope, context = _streams.CancelScope(), contextvars.copy_context()
     context.run(_streams.cancel_scope.set, scope)
     try:
-        return await asyncio.get_running_loop().run_in_executor(_threads, context.run, function)
+        return await asyncio.get_running_loop().run_in_executor(
+            _threads(os.getpid()), context.run, function
+        )
     except asyncio.CancelledError:
         scope.cancel()
         raise
@@ -49,16 +56,16 @@ def _awaited(
     return call
 
 
-class RemoteTensor(_remote.Tensor):
+class RemoteTensor(_remote.RemoteTensor):
     """As `einwire.RemoteTensor`. `float(t)` and `numpy.asarray(t)` block, so await `numpy()`."""
 
     __slots__ = ()
 
-    async def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:
+    async def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:  # type: ignore[override]
         """Wait for the elements, and download them into a new array."""
         return await _on_thread(functools.partial(self._download, timeout, progress=progress))
 
-    async def free(self) -> None:
+    async def free(self) -> None:  # type: ignore[override]
         """Release the tensor, once the work already queued on it is done."""
         self.__del__()
 
@@ -72,7 +79,7 @@ class Client:
             client._executor.tensor_class = RemoteTensor
             return client
 
-        self._opening = _threads.submit(opened)
+        self._opening = _threads(os.getpid()).submit(opened)
         self._last_run = LastRun()
 
     einsum = _awaited(_client.Client.einsum)

@@ -1,6 +1,7 @@
 """The --server flag, which several commands share."""
 
 import argparse
+import os
 
 from .._client import Client, connect, local
 
@@ -15,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def open_client(arguments: argparse.Namespace) -> Client:
     """Connect to the server that was named, or start a private one."""
     if arguments.server is None:
-        return local(timeout=arguments.timeout)
+        return local(device=os.environ.get("EINWIRE_DEVICE") or "auto", timeout=arguments.timeout)
     return connect(arguments.server, timeout=arguments.timeout)

@@ -69,7 +69,8 @@ class Cancelled(Error):
 
 def quoted(value: object, limit: int = 60) -> str:
     """Show a user's value in a message: escaped, on one line, and of bounded length."""
-    text = repr(value)
+    # Python refuses to print an integer of thousands of digits.
+    text = f"{value:#x}" if isinstance(value, int) and value.bit_length() > 4000 else repr(value)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 

@@ -20,7 +20,16 @@ UFUNCS: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for name in (
         *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
-        *("negative", "positive", "absolute", "conjugate", "square", "maximum", "minimum"),
+        *(
+            "negative",
+            "positive",
+            "absolute",
+            "conjugate",
+            "square",
+            "reciprocal",
+            "maximum",
+            "minimum",
+        ),
         *("exp", "log", "log10", "sqrt", "tanh", "sin", "cos", "isnan", "isfinite"),
         *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
         *("bitwise_and", "bitwise_or", "bitwise_xor", "invert"),

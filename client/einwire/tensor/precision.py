@@ -86,11 +86,14 @@ def of_contract(
         if compute not in _AT_LEAST or all(map(_is_whole, scalars)):
             held = dtypes.INT64 if result == dtypes.BOOL else result
             return Precision(result, held, held, _integer_name([a, b, result], compute))
-    elif exact_factors and c is None and compute in ("int32", "int64"):
-        unsigned = np.dtype("uint64") in (a, b) and not {a.kind, b.kind} & {"i"}
+    elif exact_factors and compute in ("int32", "int64"):
         floor = _integer_name([a, b], compute)
-        held = np.dtype("uint64" if unsigned else floor)
-        return Precision(result, held, held, floor)
+        if c is None and dtypes.is_exact(common := dtypes.promote([a, b])):
+            held = common if common == np.uint64 else np.dtype(floor)
+            return Precision(result, held, held, floor)
+        if c is not None and dtypes.is_exact(c) and floor == "int32":
+            # C takes the result's floating-point type, and float64 has all that int32 has.
+            compute = "float64"
     lanes = [dtypes.INT8 if factor == dtypes.INT8X4 else factor for factor in (a, b)]
     widest = dtypes.promote([*lanes, result, dtypes.FLOAT32])
     accumulator, floor = _in_floats(widest, compute)
@@ -114,8 +117,8 @@ def _in_floats(widest: DType, compute: str | None) -> tuple[DType, str]:
         return accumulator, _float_name(accumulator)
     if compute not in _AT_LEAST:
         raise InvalidArgument(
-            f"compute type {compute} is for integers, and this contraction is in floating point; "
-            f"use one of {', '.join(_AT_LEAST)}"
+            f"compute type {compute} is for integers, and an operand of this contraction is, or "
+            f"is converted to, floating point; use one of {', '.join(_AT_LEAST)}"
         )
     real = dtypes.FLOAT64 if compute == "float64" else dtypes.FLOAT32
     return dtypes.promote([real, dtypes.COMPLEX64]) if widest.kind == "c" else real, compute
@@ -138,7 +141,12 @@ def read_scalar(value: Any, what: str) -> complex:
         return int(value)
     if not isinstance(value, numbers.Complex | np.inexact):
         raise InvalidType(f"{what} must be a number, not {quoted(value)}")
-    number = complex(value)
+    try:
+        number = complex(value)
+    except OverflowError:
+        number = cmath.inf
+    if cmath.isinf(number) and number != value:
+        raise InvalidArgument(f"{what} = {quoted(value)} is too large for any accumulator")
     return number if number.imag else number.real
 
 
@@ -146,7 +154,9 @@ def held_scalar(value: complex, precision: Precision, what: str) -> complex:
     """Return alpha or beta as the accumulator holds it, or refuse it."""
     accumulator = precision.accumulator
     if dtypes.is_exact(accumulator):
-        low = int(np.iinfo(precision.floor).min)
+        # A negative factor wraps in an unsigned accumulator, which only an integer result may do.
+        wraps = accumulator.kind == "u" and not dtypes.is_exact(precision.result)
+        low = 0 if wraps else int(np.iinfo(precision.floor).min)
         high = max(
             np.iinfo(precision.floor).max, np.iinfo(accumulator).max * (accumulator.kind == "u")
         )
@@ -154,7 +164,7 @@ def held_scalar(value: complex, precision: Precision, what: str) -> complex:
             return int(value.real)
         name, accepted = precision.floor, f"whole numbers from {low} to {high}"
         if not _is_whole(value):
-            accepted += "; choose a floating-point dtype or compute type for any other"
+            accepted += "; a floating-point compute type allows others"
     else:
         info = np.finfo(accumulator)
         real = accumulator.kind != "c"

@@ -10,9 +10,10 @@ import numpy as np
 
 from einwire.tensor import dtypes, precision
 from einwire.tensor.dtypes import Array
+from einwire.tensor.errors import Error
 
 from ..plan.engine import Engine, GemmType
-from .base import Backend
+from .base import Backend, Refused
 from .trial import Trial, only, precision_for
 
 # No probe starts after this long. What is not measured by then keeps the table's value.
@@ -45,14 +46,26 @@ def calibrated(backend: Backend) -> Engine:
     """Return the backend's table with measured rates for products, memory and strided loops."""
     engine = backend.engine
     deadline = time.monotonic() + _ALLOWANCE_S
+    unmeasured: list[str] = []
     most_bytes = _CPU_OPERAND_BYTES if backend.device.kind == "cpu" else _GPU_OPERAND_BYTES
 
     def slowdown(kind: GemmType | None, equation: str, operands: Sequence[Array]) -> float:
-        if time.monotonic() > deadline or not engine.dtypes >= {operands[0].dtype}:
+        nonlocal deadline
+        if time.monotonic() > deadline:
+            unmeasured.append(str(kind or equation))
             return 1.0
         types = precision_for(kind) if kind else precision.of_einsum([dtypes.FLOAT32], None, None)
-        trial = Trial(backend, only(kind, engine), equation, operands, types)
-        return _rounded(_typical_seconds(trial, deadline) / trial.plan.seconds)
+        try:
+            trial = Trial(backend, only(kind, engine), equation, operands, types)
+            start = time.monotonic()
+            trial.run()
+            if backend.device.kind != "cpu":
+                # A first run compiles and loads kernels, which the first real call would wait for.
+                deadline += time.monotonic() - start
+            return _rounded(_typical_seconds(trial, deadline) / trial.plan.seconds)
+        except (Error, Refused, MemoryError):
+            unmeasured.append(str(kind or equation))
+            return 1.0
 
     def scaled(names: Sequence[str], factor: float) -> Engine:
         rates = {name: getattr(engine.rates, name) * factor for name in names}
@@ -73,6 +86,8 @@ def calibrated(backend: Backend) -> Engine:
             side = min(round(work ** (1 / 3)), math.isqrt(most_bytes // kind.inputs.itemsize))
             square = np.zeros((side // 64 * 64 or 64,) * 2, kind.inputs)
             factors[kind.inputs, kind.compute] = slowdown(kind, "ik,jk->ij", [square, square])
+    if unmeasured:
+        backend.notes.append(f"estimates assume unmeasured rates for {', '.join(unmeasured)}")
     kinds = (
         dataclasses.replace(k, flops_per_s=k.flops_per_s / factors[k.inputs, k.compute])
         for k in engine.gemm_types
@@ -81,14 +96,13 @@ def calibrated(backend: Backend) -> Engine:
 
 
 def _typical_seconds(trial: Trial, deadline: float) -> float:
-    """Time a trial after its first run, which faults pages in and may compile kernels."""
     times: list[float] = []
-    while len(times) <= _REPEATS and (len(times) < 2 or time.monotonic() < deadline):
+    while len(times) < _REPEATS and (not times or time.monotonic() < deadline):
         time.sleep(_PAUSE_S)
         start = time.perf_counter()
         trial.run()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return statistics.median(times)
 
 
 def _rounded(factor: float) -> float:

@@ -126,6 +126,7 @@ _GPU = Engine(
     trivial_work=0,
     # CuPy's pool rounds blocks up to this.
     allocation_slack_bytes=512,
+    reduces_into_temporary=True,
 )
 
 

@@ -87,3 +87,5 @@ class Engine:
     # What the allocator may add to each buffer, and what a loop may allocate for itself.
     allocation_slack_bytes: int = 0
     loop_buffer_bytes: int = 0
+    # Whether a reduction of one source may first write to a temporary as large as its target.
+    reduces_into_temporary: bool = False

@@ -197,7 +197,7 @@ class _Planner:
         self._multiply_adds += multiply_adds
         if multiply_adds > _MOST_MULTIPLY_ADDS:
             raise InvalidArgument(
-                f"one step takes about 2^{multiply_adds.bit_length() - 1} multiply-adds, "
+                f"one step takes 2^{math.log2(multiply_adds):.1f} multiply-adds, "
                 "past the limit of 2^60"
             )
         combinations = sorted(

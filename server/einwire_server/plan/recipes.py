@@ -124,6 +124,8 @@ def gemms(
     laid_out = [tensor for tensor in (c, a, b) if tensor is not None]
     every_mode = by_stride({*a.strides, *b.strides}, laid_out)
 
+    aligned = kind.alignment > 1
+
     def choices(must: bool, may: bool = True) -> tuple[bool, ...]:
         return (True,) if must else (False, True) if may else (False,)
 
@@ -144,8 +146,8 @@ def gemms(
                 continue
             looped = tuple(mode for mode in every_mode if mode not in (*m, *n, *k))
             staged = (
-                side_a.copy_order(looped, m, k) if copy_a else None,
-                side_b.copy_order(looped, k, n) if copy_b else None,
+                side_a.copy_order(looped, m, k, aligned) if copy_a else None,
+                side_b.copy_order(looped, n, k, aligned) if copy_b else None,
             )
             for inner in [side_c.matrix_order(m, n)] if c else dict.fromkeys([m + n, n + m]):
                 order = looped + inner
@@ -185,10 +187,10 @@ class _Side(NamedTuple):
         innermost = min(rows + columns, key=self.tensor.strides.__getitem__, default=None)
         return columns + rows if innermost in rows else rows + columns
 
-    def copy_order(self, looped: Modes, rows: Modes, columns: Modes) -> Modes:
+    def copy_order(self, looped: Modes, kept: Modes, k: Modes, k_last: bool) -> Modes:
         assert self.tensor is not None
         outer = tuple(mode for mode in looped if mode in self.tensor.strides)
-        return outer + self.matrix_order(rows, columns)
+        return outer + (kept + k if k_last else self.matrix_order(kept, k))
 
 
 def _axes(modes: Modes, sides: Sequence[_Side], sizes: Sizes) -> list[Modes]:

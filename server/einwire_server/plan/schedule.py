@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .engine import Engine
 from .layout import Tensor
-from .steps import SCRATCH, Stage
+from .steps import SCRATCH, Op, Stage
 
 
 class Route(NamedTuple):
@@ -76,8 +76,10 @@ def _loop_buffer_bytes(stage: Stage, engine: Engine) -> int:
     """Bound what a stage's loops allocate for themselves: no more than their tensors hold."""
     most = 0
     for step in stage.loops[0].steps:
-        if step.kind is None:
-            views = (*step.sources, step.target)
-            count = math.prod(views[0].sizes)
-            most = max(most, count * sum(max(view.dtype.itemsize, 8) for view in views))
-    return min(most, engine.loop_buffer_bytes)
+        views = (*step.sources, step.target)
+        if engine.reduces_into_temporary and step.op is Op.REDUCE and len(step.sources) == 1:
+            most = max(most, math.prod(step.target.sizes) * step.target.dtype.itemsize)
+        elif step.kind is None:
+            touched = math.prod(views[0].sizes) * sum(max(v.dtype.itemsize, 8) for v in views)
+            most = max(most, min(touched, engine.loop_buffer_bytes))
+    return most

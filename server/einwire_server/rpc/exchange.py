@@ -118,7 +118,7 @@ class Exchange:
                 )
 
     def _run_queued(self, batch: pb.Batch, session: Session, control: Control) -> pb.Result:
-        result = pb.Result()
+        result, has_failed = pb.Result(), False
         for number, operation in enumerate(batch.operations):
             if operation.HasField("free"):
                 for handle in operation.free.ids:
@@ -128,13 +128,17 @@ class Exchange:
             try:
                 if run := self._keep(operation, batch.session, session, control):
                     result.outcomes.add(operation=number, run=run)
-            except InheritedFailure as inherited:
-                session.tensors[operation.keep_as] = inherited.failure
             except Exception as error:
-                session.tensors[operation.keep_as] = failure = failures.failure_of(error)
-                result.outcomes.add(
-                    operation=number, code=failure.kind.code.value[0], message=failure.message
+                failure = failures.failure_of(error)
+                inherited = error.failure if isinstance(error, InheritedFailure) else None
+                title = operation.apply.function[:60] or operation.WhichOneof("kind")
+                session.tensors[operation.keep_as] = inherited or failure._replace(
+                    message=f"{title} failed: {failure.message}"
                 )
+                if not (inherited and has_failed):
+                    code = failure.kind.code.value[0]
+                    result.outcomes.add(operation=number, code=code, message=failure.message)
+                has_failed = True
         return result
 
     def _keep(

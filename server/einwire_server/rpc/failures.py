@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import traceback
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -27,12 +28,20 @@ def parse(kind: type[_M], encoded: bytes) -> _M:
 
 def failure_of(error: Exception) -> Failure:
     """Return what the client is told. The text of an unexpected error stays in the log."""
+    _let_go(error)
     if isinstance(error, InheritedFailure):
-        return Failure(error.failure.kind, f"an operand could not be computed: {error}"[:600])
+        return Failure(error.failure.kind, f"an operand could not be computed, as {error}"[:600])
     if isinstance(error, Error):
         return Failure(type(error), status.details_of(error))
     _log.error("a call failed", exc_info=error)
     return Failure(Error, "the server failed; its log has the details")
+
+
+def _let_go(error: BaseException | None) -> None:
+    """Drop the tensors in an error's frames now. In a cycle they would wait for the collector."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 @contextlib.contextmanager
@@ -40,7 +49,8 @@ def as_status(context: grpc.ServicerContext) -> Iterator[None]:
     """End the call with the status of any error."""
     try:
         yield
-    except grpc.RpcError:
+    except grpc.RpcError as error:
+        _let_go(error)
         raise  # The client has gone.
     except Exception as error:
         kind, message = failure_of(error)
