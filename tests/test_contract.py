@@ -118,9 +118,9 @@ def test_integers_are_exact_and_wrap(client):
 def test_an_integer_compute_type_with_a_float_result(client):
     matrix, vector = np.full((2, 600), 255, "uint8"), np.full(600, -127, "int8")
     got = client.multiply_add(
-        matrix, vector, np.int32([19_431_001, 0]), dtype="f4", compute="int32"
+        matrix, vector, np.int32([19_431_002, 0]), dtype="f4", compute="int32"
     )
-    assert got.tolist() == [1, -19_431_000]
+    assert got.tolist() == [2, -19_431_000]
     large = np.uint64([[2**63]])
     assert matmul(client, large, np.uint8([[1]]), dtype=float, compute="int64") == 2.0**63
     for b, alpha in [(np.uint8([[1]]), -1), (np.int8([[1]]), 1)]:

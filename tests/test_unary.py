@@ -179,7 +179,7 @@ def test_bytes_that_are_no_request(server):
 
 
 def test_endless_work_on_a_small_buffer_is_refused(stub):
-    overlapping = tensor("INT8", [2**14] * 4, bytes(2**16), strides=[1] * 4)
+    overlapping = tensor("INT8", [2**15, 2**15, 2**15, 2**16], bytes(2**18), strides=[1] * 4)
     code, details = refusal(stub, "abcd->", overlapping)
     assert (code, "past the limit" in details) == ("INVALID_ARGUMENT", True)
 

@@ -26,6 +26,8 @@ _PROBE_S = 5e-3
 _CPU_OPERAND_BYTES, _GPU_OPERAND_BYTES = 24 << 20, 64 << 20
 # Factors are rounded to powers of this, so that noise seldom changes a plan, or its rounding.
 _STEP = 2**0.25
+# The probes are the best-behaved of plans. On the CPU benchmark, others take this much longer.
+_REAL_OVER_PROBE = 1.3
 
 _MEMORY_RATES = ("memory_s", "fresh_s", "vector_s", "gemv_s")
 _LOOP_RATES = (
@@ -62,7 +64,9 @@ def calibrated(backend: Backend) -> Engine:
             if backend.device.kind != "cpu":
                 # A first run compiles and loads kernels, which the first real call would wait for.
                 deadline += time.monotonic() - start
-            return _rounded(_typical_seconds(trial, deadline) / trial.plan.seconds)
+            return _rounded(
+                _REAL_OVER_PROBE * _typical_seconds(trial, deadline) / trial.plan.seconds
+            )
         except (Error, Refused, MemoryError):
             unmeasured.append(str(kind or equation))
             return 1.0

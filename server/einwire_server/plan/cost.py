@@ -101,12 +101,13 @@ def _memory_seconds(view: View, op: Op, rates: Rates) -> float:
     piece, gap = _contiguous(sorted(axes))
     seconds = count * (itemsize + min(gap * itemsize, _LINE_BYTES) / piece) * rates.memory_s
     # Prefetching follows only what the step touches in sequence.
+    in_one_line = min(piece, _LINE_BYTES / itemsize)
     axes.reverse()
     if op is Op.GEMM:
         axes[:2] = sorted(axes[:2])
     piece, gap = _contiguous(axes if op is Op.GEMM or op is Op.COPY else sorted(axes))
     if gap * itemsize >= _LINE_BYTES:
-        seconds += count / max(piece, _LINE_BYTES / itemsize) * rates.jump_s
+        seconds += count / max(piece, in_one_line) * rates.jump_s
     return seconds
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from einwire.tensor import dtypes
 from einwire.tensor.descriptor import Descriptor, reach, row_major, strides_of
 from einwire.tensor.dtypes import DType
-from einwire.tensor.errors import InvalidArgument, ResourceExhausted
+from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
 from einwire.wire import subbyte
 from einwire.wire.frames import Bytes
@@ -29,7 +29,6 @@ from .plans import Plans
 from .residents import Resident
 
 _log = logging.getLogger(__name__)
-_LONGEST_RUN_DAYS = 7
 
 # An operand that is on the server, or the pieces in which it arrives.
 Source: TypeAlias = Resident | Iterable[Bytes]
@@ -139,11 +138,6 @@ class Runner:
         # The room for a faster plan is taken only if resident tensors have left it.
         wanted = max(least, min(job.peak_bytes - job.resident_bytes, self.budget.room_bytes))
         with self.budget.reserve(wanted, control, beside_bytes) as held:
-            if job.plan.seconds > _LONGEST_RUN_DAYS * 86400:
-                raise InvalidArgument(
-                    f"this would take an estimated {job.plan.seconds / 86400:,.0f} days, "
-                    f"past the limit of {_LONGEST_RUN_DAYS}"
-                )
             try:
                 output = self._compute(job, operands, held, control)
             except MemoryError as error:
