@@ -185,7 +185,7 @@ def _is_whole(value: complex) -> bool:
     return isinstance(value, int) or (not value.imag and float(value.real).is_integer())
 
 
-def _fits(part: float, info: np.finfo[Any]) -> bool:
+def _fits(part: float, info: "np.finfo[Any]") -> bool:
     """Say whether a number stays itself, but for rounding."""
     if isinstance(part, float) and not cmath.isfinite(part):
         return True
