@@ -50,7 +50,7 @@ class CuTensor:
     def __init__(self, stream: cupy.cuda.Stream) -> None:
         self._stream = stream
         self._handle = ct.create()
-        self._plans: OrderedDict[_Key, int] = OrderedDict()
+        self._plans: OrderedDict[_Key, tuple[int, contextlib.ExitStack]] = OrderedDict()
 
     def contract(self, step: Step, addresses: Sequence[int], workspace_address: int) -> None:
         """Launch a CONTRACT step on the views that start at these addresses."""
@@ -81,14 +81,16 @@ class CuTensor:
     def _plan(self, key: _Key) -> int:
         if key in self._plans:
             self._plans.move_to_end(key)
-            return self._plans[key]
+            return self._plans[key][0]
         if len(self._plans) >= PLANS_KEPT:
             self._stream.synchronize()  # The oldest plan may still be running.
-            ct.destroy_plan(self._plans.popitem(last=False)[1])
+            _, (_, cleanup) = self._plans.popitem(last=False)
+            cleanup.close()
         self._plans[key] = self._create_plan(key)
-        return self._plans[key]
+        return self._plans[key][0]
 
-    def _create_plan(self, key: _Key) -> int:
+    def _create_plan(self, key: _Key) -> tuple[int, contextlib.ExitStack]:
+        """Return a plan and its cleanup. Nothing promises that it may outlive its descriptors."""
         handle = self._handle
         with contextlib.ExitStack() as cleanup:
 
@@ -112,7 +114,8 @@ class CuTensor:
             preference = ct.create_plan_preference(handle, ct.Algo.DEFAULT, ct.JitMode.NONE)
             cleanup.callback(ct.destroy_plan_preference, preference)
             plan: int = ct.create_plan(handle, operation, preference, key.workspace_bytes)
-        return plan
+            cleanup.callback(ct.destroy_plan, plan)
+            return plan, cleanup.pop_all()
 
 
 def _describe(view: View, address: int) -> _Tensor:

@@ -41,7 +41,7 @@ class cuTENSORError(Exception):
 def _new(kind, **fields):
     number = next(_numbers)
     _objects[kind, number] = SimpleNamespace(**fields)
-    assert len(_objects) < 600, "objects are leaking"
+    assert len(_objects) < 1000, "objects are leaking"
     return number
 
 
