@@ -53,7 +53,7 @@ class Descriptor:
     @functools.cached_property
     def min_bytes(self) -> int:
         """The length of the shortest buffer that holds every element."""
-        return -(-reach(self.sizes, strides_of(self)) * dtypes.bits(self.dtype) // 8)
+        return -(-reach(self) * dtypes.bits(self.dtype) // 8)
 
     @property
     def buffer_bytes(self) -> int:
@@ -86,11 +86,17 @@ def strides_of(descriptor: Descriptor) -> tuple[int, ...]:
     return row_major(descriptor.sizes) if descriptor.strides is None else descriptor.strides
 
 
-def reach(sizes: Sequence[int], strides: Sequence[int]) -> int:
+def reach(descriptor: Descriptor) -> int:
     """Count the elements from a tensor's first to its last, gaps included."""
-    if 0 in sizes:
+    if 0 in descriptor.sizes:
         return 0
-    return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    axes = zip(descriptor.sizes, strides_of(descriptor), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in axes)
+
+
+def memory_bytes(descriptor: Descriptor) -> int:
+    """As `min_bytes`, but in memory, where a type under 8 bits takes a byte an element."""
+    return reach(descriptor) * descriptor.dtype.itemsize
 
 
 def check_addressable(descriptor: Descriptor, what: str) -> None:

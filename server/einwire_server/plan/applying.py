@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from einwire.tensor import dtypes, functions
-from einwire.tensor.descriptor import Descriptor, reach, row_major, strides_of
+from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major, strides_of
 from einwire.tensor.dtypes import DType
 
-from . import recipes, schedule, support
+from . import recipes, support
 from .engine import Engine
 from .layout import Tensor, dense
 from .lowering import Lowering
 from .problem import Applied
 from .recipes import Goal
-from .schedule import Route, follow
+from .schedule import Route, follow, schedule
 from .steps import Loop, Op, Plan, Stage, Step, View
 
 
@@ -38,8 +38,9 @@ class _Planner:
         self._function, self._operands, self._parameters, _ = problem.call
         self._shape, self._dtype = problem.result.sizes, _moved_as(problem.result.dtype)
         self._modes = tuple(range(len(self._shape)))
-        operand_bytes = (reach(d.sizes, strides_of(d)) * d.dtype.itemsize for d in self._operands)
-        self._lowering = Lowering(engine, dict(enumerate(self._shape)), operand_bytes)
+        self._lowering = Lowering(
+            engine, dict(enumerate(self._shape)), map(memory_bytes, self._operands)
+        )
         self._sizes = self._lowering.sizes
         self._output = self._varying(self._modes)
 
@@ -49,12 +50,8 @@ class _Planner:
         else:
             route = self._finish(_ROUTES.get(self._function, _Planner._elementwise)(self))
         tensor = route.tensor
-        stages, work_bytes = schedule.with_lifetimes(
-            schedule.in_order(route),
-            self._lowering.buffer_bytes,
-            len(self._operands),
-            tensor.buffer,
-            self._engine,
+        stages, work_bytes = schedule(
+            route, self._lowering.buffer_bytes, len(self._operands), self._engine
         )
         strides = tuple(tensor.strides.get(mode, 0) for mode in self._modes)
         if 0 in self._shape or tensor.strides == dense(self._output, self._sizes):

@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import reach, row_major, strides_of
+from einwire.tensor.descriptor import memory_bytes, row_major, strides_of
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.tensor.path import Path
 from einwire.tensor.units import format_bytes
 
-from . import cost, exact, ordering, pairs, schedule, support
+from . import cost, exact, ordering, pairs, support
 from .engine import Engine
 from .layout import Modes, Tensor, dense, volume
 from .lowering import Lowering
 from .problem import Problem, Update
 from .products import Chooser
 from .recipes import Goal
-from .schedule import Route, follow
+from .schedule import Route, follow, schedule
 from .steps import Plan, View
 
 # Past these an operation's tiles cannot be indexed. No machine could finish or hold it anyway.
@@ -53,8 +53,7 @@ class _Planner:
         if problem.operands[0].dtype == dtypes.INT8X4:
             sizes[self._lane] = 4
         self._output = tuple(mode for mode in problem.equation.output if sizes[mode] != 1)
-        operand_bytes = (reach(d.sizes, strides_of(d)) * d.dtype.itemsize for d in problem.operands)
-        self._lowering = Lowering(engine, sizes, operand_bytes)
+        self._lowering = Lowering(engine, sizes, map(memory_bytes, problem.operands))
         self._effort = min(max(_EFFORT // len(problem.operands), 2), 24)
         self._chooser = Chooser(self._lowering, problem.precision, self._effort)
         self._multiply_adds = 0
@@ -64,12 +63,8 @@ class _Planner:
         problem = self._problem
         self._check_size(self._output, self._dtype, "the result")
         route = self._finish(self._route())
-        stages, work_bytes = schedule.with_lifetimes(
-            schedule.in_order(route),
-            self._lowering.buffer_bytes,
-            len(problem.operands),
-            route.tensor.buffer,
-            self._engine,
+        stages, work_bytes = schedule(
+            route, self._lowering.buffer_bytes, len(problem.operands), self._engine
         )
         shape = problem.equation.shape
         strides = tuple(route.tensor.strides.get(mode, 1) for mode in problem.equation.output)

@@ -1,7 +1,7 @@
 """From a tree of stages to their order, and the lifetimes of their buffers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from .engine import Engine
@@ -25,7 +25,7 @@ def follow(outcome: tuple[Tensor, tuple[Stage, ...]], *inputs: Route) -> Route:
     return Route(tensor, seconds, stages, inputs)
 
 
-def in_order(route: Route) -> list[Stage]:
+def _in_order(route: Route) -> list[Stage]:
     """List a route's stages, each after those that it needs. A chain may be thousands deep."""
     backwards: list[Stage] = []
     pending = [route]
@@ -36,14 +36,11 @@ def in_order(route: Route) -> list[Stage]:
     return backwards[::-1]
 
 
-def with_lifetimes(
-    stages: Sequence[Stage],
-    buffer_bytes: Mapping[int, int],
-    operand_count: int,
-    result: int,
-    engine: Engine,
+def schedule(
+    route: Route, buffer_bytes: Mapping[int, int], operand_count: int, engine: Engine
 ) -> tuple[tuple[Stage, ...], int]:
-    """Allocate each buffer at its first use and release it after its last; return the peak too."""
+    """Return a route's stages and peak memory. A buffer lives from its first use to its last."""
+    stages = _in_order(route)
     used = [
         {
             view.buffer
@@ -55,7 +52,7 @@ def with_lifetimes(
         for stage in stages
     ]
     last_use = {buffer: at for at, buffers in enumerate(used) for buffer in buffers}
-    last_use[result] = len(stages)
+    last_use[route.tensor.buffer] = len(stages)
     slack = engine.allocation_slack_bytes
     live: set[int] = set()
     held = peak = slack * operand_count

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import Descriptor, check_addressable, reach, strides_of
+from einwire.tensor.descriptor import Descriptor, check_addressable, reach
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import InvalidArgument, quoted
 from einwire.v1.tensor_pb2 import TensorValues
@@ -38,7 +38,7 @@ def decode(values: TensorValues, descriptor: Descriptor, name: str) -> bytes:
             )
     numbers = list(getattr(values, field))
     entries = descriptor.dtype.itemsize // dtype.itemsize
-    needed = reach(descriptor.sizes, strides_of(descriptor)) * entries
+    needed = reach(descriptor) * entries
     if len(numbers) < needed or (len(numbers) > needed and descriptor.strides is None):
         raise InvalidArgument(
             f"{name}: sizes {quoted(list(descriptor.sizes))} take {needed} values"

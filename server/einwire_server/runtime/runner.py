@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import Descriptor, reach, row_major, strides_of
+from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
@@ -72,7 +72,7 @@ class Output:
         if base and base.descriptor == descriptor:
             return base
         memory = base.memory if base else self._held.pin(len(self._buffer))
-        return Resident(descriptor, self._from_start()[: _memory_bytes(descriptor)], memory)
+        return Resident(descriptor, self._from_start()[: memory_bytes(descriptor)], memory)
 
     def _from_start(self) -> Buffer:
         view = self.plan.result
@@ -108,7 +108,7 @@ class Runner:
         """
         plan = self._plans.get(problem, control)
         operand_bytes = tuple(
-            _memory_bytes(operand) if count is None else subbyte.memory_bytes(count, operand.dtype)
+            memory_bytes(operand) if count is None else subbyte.memory_bytes(count, operand.dtype)
             for count, operand in zip(wire_bytes, problem.operands, strict=True)
         )
         resident = sum(
@@ -192,10 +192,6 @@ class Runner:
             return None
         least, greatest = self.backend.extremes(buffer, dtype)
         return 1 << (max(-least, greatest, 1) - 1).bit_length()
-
-
-def _memory_bytes(descriptor: Descriptor) -> int:
-    return reach(descriptor.sizes, strides_of(descriptor)) * descriptor.dtype.itemsize
 
 
 def _dense_bytes(view: View) -> int:
