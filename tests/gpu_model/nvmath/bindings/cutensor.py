@@ -29,6 +29,8 @@ ROWS = {
     5: ("c16", {"64F", "32F"}),
 }
 MANTISSA_BITS = {"16F": 10, "16BF": 7, "TF32": 10}
+# A handle, and 128 plans with the five objects that each was made from.
+OBJECTS_PER_HANDLE = 1 + 128 * 6
 _numbers = itertools.count(1)
 _objects = {}
 
@@ -41,7 +43,8 @@ class cuTENSORError(Exception):
 def _new(kind, **fields):
     number = next(_numbers)
     _objects[kind, number] = SimpleNamespace(**fields)
-    assert len(_objects) < 1000, "objects are leaking"
+    handles = sum(held == "handle" for held, _ in list(_objects))
+    assert len(_objects) <= handles * OBJECTS_PER_HANDLE, "objects are leaking"
     return number
 
 
