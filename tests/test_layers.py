@@ -11,6 +11,7 @@ import pytest
 LAYERS = [
     "einwire_server.rpc",
     "einwire_server.runtime",
+    "einwire_server.cluster",
     "einwire_server.backends",
     "einwire_server.plan",
     "einwire.wire",

@@ -1,7 +1,5 @@
 """The blocking client."""
 
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
@@ -18,15 +16,18 @@ from ._capabilities import (
     support_request,
 )
 from ._connection import Stats
+from ._endpoint import Endpoint, read_endpoint
 from ._executor import Executor
 from ._handle import as_operand
 from ._plan import Plan, decode_plan
 from ._private_server import PrivateServer
 from ._remote import RemoteTensor
 from .tensor.dtypes import Array, Casting
-from .tensor.errors import InvalidArgument, quoted
+from .tensor.errors import InvalidArgument
+from .tensor.units import parse_bytes
 from .v1 import capabilities_pb2, resident_pb2, service_pb2
-from .wire import messages, settings
+from .wire import messages
+from .wire.credentials import File
 
 Modes: TypeAlias = str | Sequence[int]
 
@@ -35,9 +36,9 @@ class Client:
     """A connection to a server, from `connect` or `local`. Thread-safe, and a context manager."""
 
     def __init__(
-        self, address: str, timeout: float | None, on_close: Callable[[], None] | None = None
+        self, endpoint: Endpoint, timeout: float | None, on_close: Callable[[], None] | None = None
     ) -> None:
-        self._executor = Executor(address, timeout, RemoteTensor, on_close)
+        self._executor = Executor(endpoint, timeout, RemoteTensor, on_close)
 
     def einsum(
         self,
@@ -63,14 +64,14 @@ class Client:
                 "float64", "int32" or "int64". By default, the result's and at least float32.
             optimize: "auto", "greedy", "optimal", or a path from NumPy or opt_einsum.
             memory_limit: The most memory that the server may use for this call: bytes, or a
-                string such as "8GiB".
+                string such as "8GiB". Work that would need more is cut into slices.
             out: An array to write the result into.
             order: The result's memory layout. "K" leaves it to the server.
             casting: Which conversions to `dtype`, and from it to `out`, are allowed.
             keep: True leaves the result on the server, and False downloads it. By default it
                 stays if an operand is there.
             timeout: Seconds to wait, transfers included. By default, the client's.
-            progress: Show a bar on standard error during long transfers.
+            progress: Show a bar on standard error during long transfers and sliced work.
 
         Returns:
             A `RemoteTensor`, or `out`, or a new array, or a NumPy scalar if it has no axes.
@@ -211,7 +212,10 @@ class Client:
         self._executor.ask("DeleteTensor", resident_pb2.DeleteTensorRequest(name=name), timeout)
 
     def sync(self, *, timeout: float | None = None) -> None:
-        """Wait for all queued work, and raise the first error that it met."""
+        """Wait for all queued work, and raise the first error that it met.
+
+        If the wait is cut short, by its timeout or Ctrl-C, this thread's queued work is cancelled.
+        """
         self._executor.catch_up(timeout, raising=True)
 
     def usage(self, *, timeout: float | None = None) -> Usage:
@@ -278,18 +282,28 @@ class Client:
         return f"<einwire.Client of {self._executor.connection.address}{closed}>"
 
 
-def connect(address: str | None = None, *, timeout: float | None = None) -> Client:
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    tls: bool | File | None = None,
+    cert: File | None = None,
+    key: File | None = None,
+    timeout: float | None = None,
+    shared_memory: bool = True,
+) -> Client:
     """Return a client of the server at "HOST:PORT" or "unix:PATH". The first call connects.
 
     Args:
         address: By default the variable EINWIRE_ADDRESS, or else 127.0.0.1:50051.
+        token: The server's bearer token.
+        tls: True to trust the system's authorities, or a PEM file of those to trust.
+        cert: For mutual TLS, this client's PEM certificate file.
+        key: Its private key's file.
         timeout: The default for each call, in seconds. None waits as long as the work takes.
+        shared_memory: Use it if the server is on this Linux host and runs as this user.
     """
-    if address is None:
-        address = os.environ.get("EINWIRE_ADDRESS") or settings.DEFAULT_ADDRESS
-    if not isinstance(address, str) or not address.strip() or re.match(r"\s*https?:", address):
-        raise InvalidArgument(f"an address is HOST:PORT or unix:PATH, not {quoted(address)}")
-    return Client(address.strip(), timeout)
+    return Client(read_endpoint(address, token, tls, cert, key, shared_memory), timeout)
 
 
 def local(
@@ -297,6 +311,8 @@ def local(
     device: str = "auto",
     memory_limit: int | str | None = None,
     device_memory_limit: int | str | None = None,
+    workers: int | None = None,
+    autotune: bool = True,
     timeout: float | None = None,
 ) -> Client:
     """Start a private server on this machine, and return its client.
@@ -307,8 +323,22 @@ def local(
         device: "auto", "cpu", "cuda[:N]" or "rocm[:N]". Only "auto" falls back to the CPU.
         memory_limit: Host memory for the server's work: bytes, "8GiB" or "75%".
         device_memory_limit: The same for the GPU.
+        workers: Processes that share long contractions, each with those limits to itself.
+        autotune: Try other plans for a contraction that recurs, which may change its rounding.
         timeout: The default for each call, in seconds.
     """
     timeout = _arguments.read_timeout(timeout)
-    server = PrivateServer(device, memory_limit, device_memory_limit)
-    return Client(server.address, timeout, server.stop)
+    server = PrivateServer(
+        {
+            "device": device,
+            "memory_limit": _size(memory_limit),
+            "device_memory_limit": _size(device_memory_limit),
+            "workers": workers,
+            "autotune": bool(autotune),
+        }
+    )
+    return Client(Endpoint(server.address), timeout, server.stop)
+
+
+def _size(limit: int | str | None) -> int | str | None:
+    return limit if limit is None or isinstance(limit, str) else parse_bytes(limit)

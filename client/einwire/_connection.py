@@ -1,22 +1,21 @@
 """A client's link to its server. It is made anew in a forked child, where the old one is dead."""
 
 import contextlib
+import functools
 import os
-import re
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
+from ._endpoint import Endpoint
 from ._streams import Stream, StreamPool
+from .tensor.errors import Error
 from .v1.service_pb2_grpc import TensorServiceStub
-from .wire import settings, status
-
-# The plan of a large network is the longest reply.
-_REPLY_LIMIT_BYTES = 64 << 20
-_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\])(:\d+)?", re.I)
+from .wire import status
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,66 +28,91 @@ class Stats:
 
 
 class _Link:
-    """One process's channel."""
+    """One channel, and its streams."""
 
-    def __init__(self, address: str) -> None:
-        options = [
-            *settings.WINDOW_OPTIONS,
-            *settings.KEEPALIVE_OPTIONS,
-            # Well within the time for which the server keeps a session without its client.
-            ("grpc.max_reconnect_backoff_ms", 2000),
-            ("grpc.max_receive_message_length", _REPLY_LIMIT_BYTES),
-            # Channels would otherwise share sockets, and a child would pick up its parent's.
-            ("grpc.use_local_subchannel_pool", 1),
-        ]
-        if _LOOPBACK.fullmatch(address):
-            options.append(("grpc.enable_http_proxy", 0))
-        self.channel = grpc.insecure_channel(address, options)
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.channel = endpoint.open_channel()
         self.stub = TensorServiceStub(self.channel)  # type: ignore[no-untyped-call]
-        self.streams = StreamPool(self.channel, address)
+        # After a failure gRPC refuses calls for a while without trying, so the link is replaced.
+        # Nothing here refers back to the link: as garbage, it might be freed in a forked child.
+        self.failed = threading.Event()
+        self.translate = functools.partial(_translate, endpoint.address, self.failed)
+        self.streams = StreamPool(self.channel, endpoint, self.translate)
+
+
+def _translate(address: str, failed: threading.Event, failure: grpc.RpcError) -> Error:
+    if failure.code() is grpc.StatusCode.UNAVAILABLE:
+        failed.set()
+    return status.error_from(failure, address)
+
+
+class _Process:
+    """What one process has of a connection."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.link = _Link(endpoint)
+        # With those that were replaced, for as long as calls run on them.
+        self.channels = weakref.WeakSet([self.link.channel])
         self.counts = [0, 0, 0]
-        self.counting = threading.RLock()
+        self.lock = threading.RLock()
+        self.closed = False
 
 
 class Connection:
     """Unary calls and streams to one address."""
 
-    def __init__(self, address: str, on_close: Callable[[], None] | None) -> None:
+    def __init__(self, endpoint: Endpoint, on_close: Callable[[], None] | None) -> None:
         """`on_close` runs only in the process that made the connection."""
-        self.address = address
+        self.address, self._endpoint = endpoint.address, endpoint
         self._on_close = {os.getpid(): on_close}
         # A child keeps its parent's link and never touches it: even freeing it may hang.
-        self._links = {os.getpid(): _Link(address)}
+        self._processes = {os.getpid(): _Process(endpoint)}
+
+    def _process(self) -> _Process:
+        return self._processes.get(os.getpid()) or self._processes.setdefault(
+            os.getpid(), _Process(self._endpoint)
+        )
 
     def _link(self) -> _Link:
-        return self._links.get(os.getpid()) or self._links.setdefault(
-            os.getpid(), _Link(self.address)
-        )
+        process = self._process()
+        if process.link.failed.is_set():
+            with process.lock:
+                if process.link.failed.is_set() and not process.closed:
+                    process.link.streams.close()
+                    process.link = _Link(self._endpoint)
+                    process.channels.add(process.link.channel)
+        return process.link
 
     def ask(self, method: str, question: object, timeout_s: float | None) -> Any:
         """Make a unary call."""
         self.count(trips=1)
+        link = self._link()
         try:
-            return getattr(self._link().stub, method)(question, timeout=timeout_s)
+            return getattr(link.stub, method)(
+                question, timeout=timeout_s, metadata=self._endpoint.metadata
+            )
         except grpc.RpcError as failure:
             failure.__traceback__ = None
-            raise status.error_from(failure, self.address) from None
+            raise link.translate(failure) from None
 
     def start(self, method: str, question: object) -> Any:
-        """Start a unary call that waits for the server to be there, and return its future."""
-        return getattr(self._link().stub, method).future(question, wait_for_ready=True)
+        """Start a unary call, and return its future."""
+        link = self._link()
+        future = getattr(link.stub, method).future(question, metadata=self._endpoint.metadata)
+        future.add_done_callback(link.translate)
+        return future
 
     def count(self, *, sent: int = 0, received: int = 0, trips: int = 0) -> None:
         """Add to the statistics."""
-        link = self._link()
-        with link.counting:
-            link.counts[0] += sent
-            link.counts[1] += received
-            link.counts[2] += trips
+        process = self._process()
+        with process.lock:
+            process.counts[0] += sent
+            process.counts[1] += received
+            process.counts[2] += trips
 
     def stats(self) -> Stats:
         """Return the statistics."""
-        return Stats(*self._link().counts)
+        return Stats(*self._process().counts)
 
     def lend_stream(self, timeout_s: float | None) -> contextlib.AbstractContextManager[Stream]:
         """Lend a stream for one round trip."""
@@ -97,13 +121,16 @@ class Connection:
 
     def close_idle_streams(self) -> bool:
         """Close the streams that no call is using, and say whether there were any."""
-        link = self._links.get(os.getpid())
-        return link is not None and link.streams.close()
+        process = self._processes.get(os.getpid())
+        return process is not None and process.link.streams.close()
 
     def close(self) -> None:
         """Cancel this process's calls and disconnect it."""
         self.close_idle_streams()
-        if link := self._links.get(os.getpid()):
-            link.channel.close()
+        if process := self._processes.get(os.getpid()):
+            with process.lock:
+                process.closed = True
+            for channel in list(process.channels):
+                channel.close()
         if then := self._on_close.get(os.getpid()):
             then()

@@ -14,6 +14,7 @@ from typing import Any
 from . import _arguments
 from ._call import Call, LastRun, decode_run
 from ._connection import Connection
+from ._endpoint import Endpoint
 from ._handle import Handle
 from ._progress import Progress
 from ._session import Queued, Session
@@ -21,7 +22,6 @@ from .tensor.descriptor import Descriptor
 from .tensor.errors import InvalidArgument, ResourceExhausted, Unavailable
 from .v1 import service_pb2
 from .wire import messages
-from .wire.frames import frames
 
 # An operation with no more data than this is copied into the queue; a larger one is sent at once.
 _QUEUED_BYTES = 1 << 20
@@ -40,14 +40,14 @@ class Executor:
 
     def __init__(
         self,
-        address: str,
+        endpoint: Endpoint,
         timeout: float | None,
         tensor_class: type[Handle],
         on_close: Callable[[], None] | None,
     ) -> None:
         self.tensor_class = tensor_class
         self._timeout_s = _arguments.read_timeout(timeout)
-        self.connection = Connection(address, on_close)
+        self.connection = Connection(endpoint, on_close)
         # By process: a forked child reads its parent's tensors, and keeps its own apart.
         self._sessions: dict[int, Session] = {}
         self._lock = threading.Lock()
@@ -79,12 +79,16 @@ class Executor:
         return self._sessions[pid]
 
     def catch_up(self, timeout: float | None, *, raising: bool) -> float | None:
-        """Wait for queued work, raise its error if asked to, and return the time that is left."""
+        """Wait for queued work, and return the time that is left.
+
+        With `raising` the wait is for that work's own sake: its error is raised, and if the wait
+        is cut short, this thread's part of it is cancelled.
+        """
         timeout_s, session = self.seconds_for(timeout), self._sessions.get(os.getpid())
         if session is None:
             return timeout_s
         start = time.monotonic()
-        session.drain(timeout_s)
+        session.drain(timeout_s, cancelling=self.last_run if raising else None)
         if raising:
             session.raise_failure()
         return timeout_s and max(timeout_s - (time.monotonic() - start), 0.001)
@@ -116,14 +120,23 @@ class Executor:
         small = (
             call.upload_bytes() <= _QUEUED_BYTES and len(call.request.batch) <= _QUEUED_HEADER_BYTES
         )
-        queued = small and name is None
+        queued = small and name is None and not progress
         message = call.batch(session.id, inline=queued)
         # Made first, so that a call which is interrupted once the server has the result frees it.
         tensor = self.tensor_class(self, session, session.next_id(), call.request.result)
         message.operations[0].keep_as = tensor._id
         if queued:
-            describe = functools.partial(_describe, call.request.title, *_call_site())
-            session.enqueue(Queued(message.SerializeToString(), describe, self.last_run), timeout_s)
+            # A put holds the only copy of its snapshot, so nothing stops it.
+            computes = bool(call.handles) or not message.operations[0].HasField("apply")
+            if computes and timeout_s is not None:
+                message.operations[0].timeout_seconds = max(timeout_s, 1e-9)
+            operation = Queued(
+                message.SerializeToString(),
+                functools.partial(_describe, call.request.title, *_call_site()),
+                self.last_run,
+                tensor._id if computes else 0,
+            )
+            session.enqueue(operation, timeout_s)
             self.connection.count(sent=call.upload_bytes(constants=False))
         else:
             message.session, message.operations[0].store_as = session.id, name or ""
@@ -164,7 +177,7 @@ class Executor:
             session=session.id, operations=[{"apply": alias, "keep_as": tensor._id}]
         )
         with self.connection.lend_stream(timeout_s) as stream:
-            stream.send(frames(batch.SerializeToString(), ()))
+            stream.send(batch.SerializeToString())
             found = messages.decode_descriptor(stream.result().tensor.spec, name)
         tensor._descriptor = Descriptor(found.dtype, found.sizes)
         return tensor
@@ -178,15 +191,19 @@ class Executor:
             )
 
     def _exchange(self, batch: bytes, call: Call, timeout_s: float | None, progress: bool) -> None:
-        if timeout_s is not None:
+        if timeout_s is not None or progress:
             # Joining two serialised messages merges them.
-            batch += service_pb2.Batch(timeout_seconds=timeout_s).SerializeToString()
-        bar = Progress() if progress else None
-        upload = bar.track("sending", call.pieces(), call.upload_bytes()) if bar else call.pieces()
+            more = service_pb2.Batch(timeout_seconds=timeout_s, report_progress=bool(progress))
+            batch += more.SerializeToString()
+        bar, byte_count = Progress() if progress else None, call.upload_bytes()
+        upload = bar.track("sending", call.pieces(), byte_count) if bar else call.pieces()
         try:
             with self.connection.lend_stream(timeout_s) as stream:
-                stream.send(frames(batch, upload))
+                stream.send(batch, upload, byte_count)
                 result = stream.result()
+                while bar and result.HasField("progress"):
+                    bar.show_slices(result.progress.done_count, result.progress.slice_count)
+                    result = stream.result()
                 count = result.tensor.streamed_bytes
                 if result.tensor.HasField("streamed_bytes"):
                     download = stream.replies.read(count, "the result")

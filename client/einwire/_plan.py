@@ -54,7 +54,9 @@ class Plan:
         flops: 2 for each real multiply-add, and 8 for each complex one.
         peak_bytes: The most memory held at once, operands and result included.
         seconds: The server's estimated time, transfers excluded.
-        slices: The number of slices that the work is cut into to fit in memory.
+        slices: The number of slices that the work is cut into, for memory or for workers.
+        sliced_modes: The labels along which it is cut.
+        extra_flops: How many of `flops` the work would not need if it were not sliced.
         steps: What runs, in order.
     """
 
@@ -63,6 +65,8 @@ class Plan:
     peak_bytes: int
     seconds: float
     slices: int
+    sliced_modes: tuple[str, ...]
+    extra_flops: int
     steps: tuple[Step, ...]
     # The labels of each operand and, last, of the result.
     _terms: tuple[tuple[str, ...], ...] = field(compare=False)
@@ -74,6 +78,9 @@ class Plan:
             ("peak", format_bytes(self.peak_bytes)),
             ("time", f"{format_seconds(self.seconds)}, estimated, without transfers"),
         ]
+        if self.slices > 1:
+            modes, extra = format_modes(self.sliced_modes), self.extra_flops
+            summary.append(("slices", f"{self.slices:,} over {modes}, with {extra:,} extra flops"))
         if not self.steps:
             return f"{table(summary)}\n\nNo step is needed: the result is a view of the operand."
         rows: list[Sequence[object]] = [
@@ -131,6 +138,8 @@ def decode_plan(
         peak_bytes=reply.peak_bytes,
         seconds=reply.seconds,
         slices=reply.slice_count,
+        sliced_modes=named(reply.sliced_modes),
+        extra_flops=reply.extra_flops,
         steps=tuple(map(step, reply.steps)),
         _terms=tuple(tuple(labels[mode] for mode in term) for term in terms),
     )

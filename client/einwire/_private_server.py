@@ -8,9 +8,9 @@ import sys
 import tempfile
 import urllib.parse
 import weakref
+from collections.abc import Mapping
 
 from .tensor.errors import Unavailable
-from .tensor.units import parse_bytes
 from .wire import status
 
 _STOP_TIMEOUT_S = 5
@@ -22,14 +22,8 @@ class PrivateServer:
     It ends when its standard input does, which the kernel sees to even if this process is killed.
     """
 
-    def __init__(
-        self, device: str, memory_limit: int | str | None, device_memory_limit: int | str | None
-    ) -> None:
-        options = {
-            "device": str(device),
-            "memory_limit": _as_text(memory_limit),
-            "device_memory_limit": _as_text(device_memory_limit),
-        }
+    def __init__(self, flags: Mapping[str, object]) -> None:
+        options = {name: str(value) for name, value in flags.items() if value is not None}
         # A socket's whole path may have only about 100 bytes.
         short = len(os.fsencode(tempfile.gettempdir())) < 70
         self._folder = tempfile.mkdtemp(prefix="einwire-", dir=None if short else "/tmp")
@@ -74,10 +68,6 @@ class PrivateServer:
             self._process.kill()
             self._process.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _as_text(limit: int | str | None) -> str | None:
-    return limit if limit is None or isinstance(limit, str) else str(parse_bytes(limit))
 
 
 _running: weakref.WeakSet[PrivateServer] = weakref.WeakSet()

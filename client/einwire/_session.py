@@ -7,6 +7,7 @@ frees each temporary as soon as the program did. One thread sends the batches.
 import collections
 import contextlib
 import itertools
+import math
 import os
 import queue
 import secrets
@@ -17,10 +18,10 @@ from typing import Any, NamedTuple
 
 from ._call import LastRun, decode_run
 from ._connection import Connection
-from .tensor.errors import DeadlineExceeded, Error, Unavailable
+from ._streams import cancel_scope
+from .tensor.errors import Cancelled, DeadlineExceeded, Error, Unavailable
 from .v1 import resident_pb2, service_pb2
 from .wire import status
-from .wire.frames import frames
 
 # How long an operation may wait for others to share its message.
 _LINGER_S = 0.05
@@ -29,6 +30,7 @@ _BATCH_OPERATIONS = 1024
 _BATCH_BYTES = 2 << 20
 _HOLD_CHECK_S = 1.0
 _END_TIMEOUT_S = 2.0
+_CANCEL_CHECK_S = 0.1
 
 
 class Queued(NamedTuple):
@@ -37,7 +39,10 @@ class Queued(NamedTuple):
     encoded: bytes
     # What it is and where the program asked for it, for the message if it fails.
     describe: Callable[[], str]
+    # Which also tells whose it is.
     last_run: LastRun
+    # The id of its result if it may be cancelled, and otherwise 0.
+    number: int
 
 
 class Session:
@@ -56,6 +61,7 @@ class Session:
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._awake = False
         self._sending = False
+        self._in_flight: list[Queued | list[int]] = []
         self._room = threading.Lock()
         self._queued_bytes = 0
         self._failure: Error | None = None
@@ -90,18 +96,34 @@ class Session:
             self._awake = True
             self._wake.put(False)
 
-    def drain(self, timeout_s: float | None) -> None:
-        """Wait until everything queued so far has run. It goes on running if the wait is cut."""
+    def drain(self, timeout_s: float | None, *, cancelling: LastRun | None = None) -> None:
+        """Wait until everything queued so far has run. If cut short, cancel one thread's part."""
         if self._queue or self._sending or self._unfreed:
             done = threading.Event()
             self._queue.append(done)
             self._wake.put(True)
-            if not self._closed and not done.wait(timeout_s):
-                raise DeadlineExceeded(
-                    f"queued work took longer than {timeout_s:g} s; it is still running"
-                )
+            try:
+                if not self._closed and not _wait(done, timeout_s):
+                    fate = "was cancelled" if cancelling else "is still running"
+                    raise DeadlineExceeded(
+                        f"queued work took longer than {timeout_s:g} s; it {fate}"
+                    )
+            except BaseException:
+                if cancelling:
+                    self._cancel(cancelling)
+                raise
         if self._closed:
             raise Unavailable("this client is closed")
+
+    def _cancel(self, owner: LastRun) -> None:
+        # In this order, an operation that is leaving the queue just now is seen at least once.
+        items = [*self._queue.copy(), *self._in_flight]
+        ids = [
+            x.number for x in items if isinstance(x, Queued) and x.last_run is owner and x.number
+        ]
+        request = resident_pb2.CancelOperationsRequest(session=self.id, ids=ids)
+        with contextlib.suppress(Error, ValueError):
+            self._connection.ask("CancelOperations", request, _END_TIMEOUT_S)
 
     def raise_failure(self) -> None:
         """Raise the first error that queued operations have met since the last time."""
@@ -143,7 +165,7 @@ class Session:
             self._wake.get_nowait()
 
     def _send_batch(self) -> None:
-        sent: list[Queued | list[int]] = []
+        sent = self._in_flight = []
         events, size = [], 0
         self._queue.extendleft(self._unfreed)
         self._unfreed.clear()
@@ -167,6 +189,7 @@ class Session:
         except (Error, ValueError) as error:  # The latter if the channel was closed meanwhile.
             self._lose(sent, error if isinstance(error, Error) else Unavailable(str(error)))
         finally:
+            self._in_flight = []
             for event in events:
                 event.set()
 
@@ -178,11 +201,13 @@ class Session:
             for item in sent
         ]
         with self._connection.lend_stream(None) as stream:
-            stream.send(frames(b"".join([self._header, *parts]), ()))
+            stream.send(b"".join([self._header, *parts]))
             result = stream.result()
         for outcome in result.outcomes:
             operation = sent[outcome.operation]
             assert isinstance(operation, Queued)
+            if outcome.code == Cancelled.code.value[0]:
+                continue  # The wait that cancelled it has already raised.
             if outcome.code:
                 self._fail(
                     status.error_numbered(
@@ -234,3 +259,17 @@ class Session:
                 "EndSession", resident_pb2.EndSessionRequest(session=self.id), _END_TIMEOUT_S
             )
         self._hold.cancel()
+
+
+def _wait(event: threading.Event, timeout_s: float | None) -> bool:
+    """As `event.wait`, but raise if the asyncio task that waits is cancelled."""
+    scope = cancel_scope.get()
+    if scope is None:
+        return event.wait(timeout_s)
+    deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+    while not event.wait(min(_CANCEL_CHECK_S, max(deadline - time.monotonic(), 0))):
+        if scope.cancelled:
+            raise Cancelled("the call was cancelled")
+        if time.monotonic() >= deadline:
+            return False
+    return True

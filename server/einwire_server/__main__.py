@@ -5,4 +5,5 @@ import sys
 
 from .launch import serve_privately
 
-serve_privately(sys.argv[1], json.loads(sys.argv[2]))
+if __name__ == "__main__":
+    serve_privately(sys.argv[1], json.loads(sys.argv[2]))

@@ -1,28 +1,22 @@
-"""Starting a server from its options, as `einwire serve` or as a client's private process."""
+"""Running a server as a process: for `einwire serve`, or as a client's private one."""
 
 import contextlib
 import json
 import logging
 import logging.handlers
 import os
+import queue
 import shutil
 import signal
 import sys
 import threading
 import urllib.parse
-from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import NoReturn
 
-from einwire.tensor.errors import Error, InvalidArgument, Unsupported, quoted
-from einwire.tensor.units import format_bytes, parse_bytes
-from einwire.wire.settings import DEFAULT_ADDRESS
-
-# The flags of `einwire serve` as they were typed. A missing one takes its default.
-Options: TypeAlias = Mapping[str, str | None]
+from einwire.tensor.errors import Error, Unsupported
 
 _log = logging.getLogger("einwire_server")
-_MOST_THREADS = 1024
-_STOP_GRACE_S = 10
 
 
 @contextlib.contextmanager
@@ -36,93 +30,70 @@ def needing_the_server_extra() -> Iterator[None]:
         ) from None
 
 
-def start(options: Options, *, private: bool = False) -> tuple[Callable[[], None], str]:
-    """Start a server, and return a function that stops it, and its real address."""
-    with needing_the_server_extra():
-        from . import backends, machine
-        from .rpc.listener import listen
-        from .rpc.service import TensorService
-        from .runtime.budget import Budget
-        from .runtime.runner import Runner
-
-    host_bytes = _size(options, "memory_limit", "75%", machine.total_bytes())
-    unary_bytes = _size(options, "unary_limit", "4MiB")
-    threads = _threads(options.get("threads") or str(machine.core_count()))
-    machine.tune_allocator()
-    backend = backends.start_backend(options.get("device") or "auto", threads)
-    machine.release_freed_memory()
-    device = backend.device
-    device_bytes = _size(options, "device_memory_limit", "90%", device.memory_bytes)
-    if device.kind == "cpu":
-        budget = Budget(host_bytes, "--memory-limit", machine.available_bytes)
-    else:
-        backend.limit_memory(device_bytes)
-        budget = Budget(device_bytes, "--device-memory-limit")
-    service = TensorService(
-        Runner(backend, budget, client_is_here=private), unary_bytes, host_bytes
-    )
-    server, address = listen(
-        service, (options.get("listen") or DEFAULT_ADDRESS).strip(), unary_bytes
-    )
-    _log.info(
-        "computing on %s (%s) within %s", device.kind, device.name, format_bytes(budget.limit_bytes)
-    )
-
-    def stop() -> None:
-        service.stopping.set()
-        server.stop(_STOP_GRACE_S).wait()
-
-    return stop, address
-
-
-def _size(options: Options, name: str, default: str, whole: int | None = None) -> int:
-    text = options.get(name)
-    try:
-        return parse_bytes(default if text is None else text, whole=whole)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"{name.replace('_', ' ')}: {error}") from None
-
-
-def _threads(text: str) -> int:
-    if text.strip().isdecimal() and len(text) < 10 and 0 < int(text) <= _MOST_THREADS:
-        return int(text)
-    raise InvalidArgument(f"threads must be a number from 1 to {_MOST_THREADS}, not {quoted(text)}")
-
-
-def serve(options: Options) -> None:
-    """Serve until SIGTERM or SIGINT, then give running calls some time to finish."""
-    # Held back until the server is up, so that a failure to start is one line.
-    log = logging.handlers.MemoryHandler(capacity=100)
-    logging.basicConfig(level=logging.INFO, handlers=[log])
-    stop = threading.Event()
+def serve(flags: Mapping[str, str]) -> NoReturn:
+    """Serve until SIGTERM or SIGINT, and let running calls finish. A second signal cancels them."""
+    # The one kind of signalling that is safe inside a handler.
+    stops: queue.SimpleQueue[None] = queue.SimpleQueue()
+    hurry = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    stop_server, address = start(options)
+        signal.signal(number, lambda *_: stops.put(None))
+    with needing_the_server_extra():
+        from pythonjsonlogger.json import JsonFormatter
+
+        from .server import Server
+        from .settings import Settings
+
+    def on_device_lost() -> None:
+        stops.put(None)
+        stops.put(None)
+
+    def await_second_stop() -> None:
+        stops.get()
+        hurry.set()
+
+    settings = Settings(flags)
+    # Held back until the server is up, so that a failure to start is one line.
+    early = logging.handlers.MemoryHandler(capacity=100)
+    logging.basicConfig(level=logging.WARNING, handlers=[early])
+    logging.captureWarnings(True)
+    _log.setLevel(settings.log_level.upper())
+    server = Server(settings, on_device_lost)
     console = logging.StreamHandler()
-    console.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    log.setTarget(console)
-    logging.basicConfig(level=logging.INFO, handlers=[console], force=True)
-    print(f"listening on {address}", flush=True)
-    stop.wait()
-    stop_server()
+    names = {"levelname": "level", "name": "logger", "exc_info": "traceback"}
+    console.setFormatter(
+        JsonFormatter("%(levelname)s %(name)s %(message)s", rename_fields=names, timestamp="time")
+    )
+    early.setTarget(console)
+    logging.basicConfig(level=logging.WARNING, handlers=[console], force=True)
+    print(f"listening on {server.address}", flush=True)
+    stops.get()
+    threading.Thread(target=await_second_stop, daemon=True).start()
+    server.stop(hurry)
+    # A thread that is stuck in a GPU's driver would keep an ordinary exit waiting for ever.
+    os._exit(1 if server.is_device_lost else 0)
 
 
-def serve_privately(folder: str, options: Options) -> None:
+def serve_privately(folder: str, flags: Mapping[str, str]) -> None:
     """Serve on a socket in `folder` until standard input ends, which it does with the client."""
-    started: list[object] = []
+
+    def end(status: int) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        # Nobody is left to want the running calls' results. Workers end with this process.
+        os._exit(status)
 
     def end_with_client() -> None:
         sys.stdin.buffer.read()
-        shutil.rmtree(folder, ignore_errors=True)
-        # Nobody is left to want the running calls' results.
-        os._exit(0)
+        end(0)
 
     watcher = threading.Thread(target=end_with_client)
     watcher.start()
     try:
-        started.append(
-            start({**options, "listen": f"unix:{urllib.parse.quote(folder)}/socket"}, private=True)
-        )
+        with needing_the_server_extra():
+            from .server import Server
+            from .settings import Settings
+
+        settings = Settings({**flags, "listen": f"unix:{urllib.parse.quote(folder)}/socket"})
+        _server = Server(settings, lambda: end(1), private=True)
         report: dict[str, object] = {}
     except Error as error:
         report = {"error": str(error), "code": error.code.value[0]}

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--casting", choices=get_args(Casting), default="safe", help="the casts that --dtype allows"
     )
     add("--compute", choices=precision.COMPUTE_TYPES, help="the least precision to compute in")
+    add("--memory-limit", metavar="SIZE", help="slice the work to fit in this much, such as 8GiB")
     connection.add_arguments(parser)
 
 
@@ -53,6 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
             casting=arguments.casting,
             order="C",
             compute=arguments.compute,
+            memory_limit=arguments.memory_limit,
             progress=sys.stderr.isatty(),
         )
     if arguments.output:

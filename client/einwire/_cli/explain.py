@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("shapes", nargs="+", metavar="SHAPE", help="such as 512x64, or '()' for a scalar")
     add("--dtype", default="float32", metavar="TYPE", help="the operands' type (default float32)")
     add("--compute", choices=precision.COMPUTE_TYPES, help="the least precision to compute in")
+    add("--memory-limit", metavar="SIZE", help="slice the work to fit in this much, such as 8GiB")
     connection.add_arguments(parser)
 
 
@@ -29,7 +30,15 @@ def run(arguments: argparse.Namespace) -> None:
     operands = [Descriptor(arguments.dtype, shape) for shape in shapes]
     subscripts.resolve(subscripts.parse(arguments.subscripts), shapes)
     with connection.open_client(arguments) as client:
-        print(client.explain(arguments.subscripts, *operands, compute=arguments.compute, order="C"))
+        print(
+            client.explain(
+                arguments.subscripts,
+                *operands,
+                compute=arguments.compute,
+                memory_limit=arguments.memory_limit,
+                order="C",
+            )
+        )
 
 
 def _shape(text: str, what: str) -> list[int]:

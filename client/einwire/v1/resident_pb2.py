@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from einwire.v1 import tensor_pb2 as einwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65inwire/v1/resident.proto\x12\neinwire.v1\x1a\x17\x65inwire/v1/tensor.proto\"D\n\x10PutTensorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x06tensor\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\"\x13\n\x11PutTensorResponse\"3\n\x10GetTensorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tas_values\x18\x02 \x01(\x08\"7\n\x11GetTensorResponse\x12\"\n\x06tensor\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\"#\n\x13\x44\x65leteTensorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x16\n\x14\x44\x65leteTensorResponse\"\x11\n\x0fGetUsageRequest\"I\n\x10GetUsageResponse\x12\x16\n\x0eresident_bytes\x18\x01 \x01(\x03\x12\x1d\n\x15resident_tensor_count\x18\x02 \x01(\x03\"%\n\x12HoldSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\x0c\"\x15\n\x13HoldSessionResponse\"$\n\x11\x45ndSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\x0c\"\x14\n\x12\x45ndSessionResponseB\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65inwire/v1/resident.proto\x12\neinwire.v1\x1a\x17\x65inwire/v1/tensor.proto\"D\n\x10PutTensorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x06tensor\x18\x02 \x01(\x0b\x32\x12.einwire.v1.Tensor\"\x13\n\x11PutTensorResponse\"3\n\x10GetTensorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tas_values\x18\x02 \x01(\x08\"7\n\x11GetTensorResponse\x12\"\n\x06tensor\x18\x01 \x01(\x0b\x32\x12.einwire.v1.Tensor\"#\n\x13\x44\x65leteTensorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x16\n\x14\x44\x65leteTensorResponse\"\x11\n\x0fGetUsageRequest\"I\n\x10GetUsageResponse\x12\x16\n\x0eresident_bytes\x18\x01 \x01(\x03\x12\x1d\n\x15resident_tensor_count\x18\x02 \x01(\x03\"%\n\x12HoldSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\x0c\"\x15\n\x13HoldSessionResponse\"$\n\x11\x45ndSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\x0c\"\x14\n\x12\x45ndSessionResponse\"7\n\x17\x43\x61ncelOperationsRequest\x12\x0f\n\x07session\x18\x01 \x01(\x0c\x12\x0b\n\x03ids\x18\x02 \x03(\x04\"\x1a\n\x18\x43\x61ncelOperationsResponseB\x12\n\x0e\x64\x65v.einwire.v1P\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -57,4 +57,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENDSESSIONREQUEST']._serialized_end=520
   _globals['_ENDSESSIONRESPONSE']._serialized_start=522
   _globals['_ENDSESSIONRESPONSE']._serialized_end=542
+  _globals['_CANCELOPERATIONSREQUEST']._serialized_start=544
+  _globals['_CANCELOPERATIONSREQUEST']._serialized_end=599
+  _globals['_CANCELOPERATIONSRESPONSE']._serialized_start=601
+  _globals['_CANCELOPERATIONSRESPONSE']._serialized_end=627
 # @@protoc_insertion_point(module_scope)

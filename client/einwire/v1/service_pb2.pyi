@@ -15,9 +15,18 @@ class PathSearch(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PATH_SEARCH_UNSPECIFIED: _ClassVar[PathSearch]
     PATH_SEARCH_GREEDY: _ClassVar[PathSearch]
     PATH_SEARCH_OPTIMAL: _ClassVar[PathSearch]
+
+class SharedMemoryStep(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SHARED_MEMORY_STEP_UNSPECIFIED: _ClassVar[SharedMemoryStep]
+    SHARED_MEMORY_STEP_ASK: _ClassVar[SharedMemoryStep]
+    SHARED_MEMORY_STEP_CONNECTED: _ClassVar[SharedMemoryStep]
 PATH_SEARCH_UNSPECIFIED: PathSearch
 PATH_SEARCH_GREEDY: PathSearch
 PATH_SEARCH_OPTIMAL: PathSearch
+SHARED_MEMORY_STEP_UNSPECIFIED: SharedMemoryStep
+SHARED_MEMORY_STEP_ASK: SharedMemoryStep
+SHARED_MEMORY_STEP_CONNECTED: SharedMemoryStep
 
 class EinsumRequest(_message.Message):
     __slots__ = ("subscripts", "operands", "output_modes", "dtype", "allow_any_layout", "path_search", "path", "memory_limit_bytes", "compute")
@@ -124,20 +133,24 @@ class ExplainRequest(_message.Message):
     def __init__(self, operation: _Optional[_Union[Operation, _Mapping]] = ...) -> None: ...
 
 class ExplainResponse(_message.Message):
-    __slots__ = ("path", "flops", "peak_bytes", "seconds", "slice_count", "steps")
+    __slots__ = ("path", "flops", "peak_bytes", "seconds", "slice_count", "steps", "extra_flops", "sliced_modes")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FLOPS_FIELD_NUMBER: _ClassVar[int]
     PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     SLICE_COUNT_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_FLOPS_FIELD_NUMBER: _ClassVar[int]
+    SLICED_MODES_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedCompositeFieldContainer[_plan_pb2.PathStep]
     flops: int
     peak_bytes: int
     seconds: float
     slice_count: int
     steps: _containers.RepeatedCompositeFieldContainer[_plan_pb2.PlanStep]
-    def __init__(self, path: _Optional[_Iterable[_Union[_plan_pb2.PathStep, _Mapping]]] = ..., flops: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., seconds: _Optional[float] = ..., slice_count: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[_plan_pb2.PlanStep, _Mapping]]] = ...) -> None: ...
+    extra_flops: int
+    sliced_modes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, path: _Optional[_Iterable[_Union[_plan_pb2.PathStep, _Mapping]]] = ..., flops: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., seconds: _Optional[float] = ..., slice_count: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[_plan_pb2.PlanStep, _Mapping]]] = ..., extra_flops: _Optional[int] = ..., sliced_modes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Apply(_message.Message):
     __slots__ = ("function", "operands", "parameters", "dtype", "allow_any_layout")
@@ -160,7 +173,7 @@ class Free(_message.Message):
     def __init__(self, ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Operation(_message.Message):
-    __slots__ = ("einsum", "contract", "multiply_add", "apply", "free", "keep_as", "store_as")
+    __slots__ = ("einsum", "contract", "multiply_add", "apply", "free", "keep_as", "store_as", "timeout_seconds")
     EINSUM_FIELD_NUMBER: _ClassVar[int]
     CONTRACT_FIELD_NUMBER: _ClassVar[int]
     MULTIPLY_ADD_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +181,7 @@ class Operation(_message.Message):
     FREE_FIELD_NUMBER: _ClassVar[int]
     KEEP_AS_FIELD_NUMBER: _ClassVar[int]
     STORE_AS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     einsum: EinsumRequest
     contract: ContractRequest
     multiply_add: MultiplyAddRequest
@@ -175,19 +189,42 @@ class Operation(_message.Message):
     free: Free
     keep_as: int
     store_as: str
-    def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ..., contract: _Optional[_Union[ContractRequest, _Mapping]] = ..., multiply_add: _Optional[_Union[MultiplyAddRequest, _Mapping]] = ..., apply: _Optional[_Union[Apply, _Mapping]] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., keep_as: _Optional[int] = ..., store_as: _Optional[str] = ...) -> None: ...
+    timeout_seconds: float
+    def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ..., contract: _Optional[_Union[ContractRequest, _Mapping]] = ..., multiply_add: _Optional[_Union[MultiplyAddRequest, _Mapping]] = ..., apply: _Optional[_Union[Apply, _Mapping]] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., keep_as: _Optional[int] = ..., store_as: _Optional[str] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("operations", "timeout_seconds", "session", "queued")
+    __slots__ = ("operations", "timeout_seconds", "session", "queued", "report_admission", "report_progress", "shared_memory")
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
+    REPORT_ADMISSION_FIELD_NUMBER: _ClassVar[int]
+    REPORT_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     operations: _containers.RepeatedCompositeFieldContainer[Operation]
     timeout_seconds: float
     session: bytes
     queued: bool
-    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., timeout_seconds: _Optional[float] = ..., session: _Optional[bytes] = ..., queued: bool = ...) -> None: ...
+    report_admission: bool
+    report_progress: bool
+    shared_memory: SharedMemoryStep
+    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., timeout_seconds: _Optional[float] = ..., session: _Optional[bytes] = ..., queued: bool = ..., report_admission: bool = ..., report_progress: bool = ..., shared_memory: _Optional[_Union[SharedMemoryStep, str]] = ...) -> None: ...
+
+class SharedMemoryOffer(_message.Message):
+    __slots__ = ("socket_id", "ticket")
+    SOCKET_ID_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    socket_id: bytes
+    ticket: bytes
+    def __init__(self, socket_id: _Optional[bytes] = ..., ticket: _Optional[bytes] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("done_count", "slice_count")
+    DONE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SLICE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    done_count: int
+    slice_count: int
+    def __init__(self, done_count: _Optional[int] = ..., slice_count: _Optional[int] = ...) -> None: ...
 
 class ExchangeRequest(_message.Message):
     __slots__ = ("batch", "chunk")
@@ -198,14 +235,20 @@ class ExchangeRequest(_message.Message):
     def __init__(self, batch: _Optional[_Union[Batch, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("tensor", "run", "outcomes")
+    __slots__ = ("tensor", "run", "outcomes", "admitted", "progress", "shared_memory")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    ADMITTED_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     tensor: _tensor_pb2.Tensor
     run: Run
     outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
-    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ...) -> None: ...
+    admitted: bool
+    progress: Progress
+    shared_memory: SharedMemoryOffer
+    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., admitted: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("operation", "run", "code", "message")

@@ -32,7 +32,8 @@ class TensorServiceStub(object):
 
     A malformed request, or one past a limit other than memory, fails with INVALID_ARGUMENT.
     Work that does not fit in memory fails with RESOURCE_EXHAUSTED, and a valid request that this
-    server cannot run with UNIMPLEMENTED.
+    server cannot run with UNIMPLEMENTED. A server that has a token wants it in every call, as the
+    metadata "authorization: Bearer TOKEN", and otherwise fails with UNAUTHENTICATED.
     """
 
     def __init__(self, channel):
@@ -101,6 +102,11 @@ class TensorServiceStub(object):
                 request_serializer=einwire_dot_v1_dot_resident__pb2.EndSessionRequest.SerializeToString,
                 response_deserializer=einwire_dot_v1_dot_resident__pb2.EndSessionResponse.FromString,
                 _registered_method=True)
+        self.CancelOperations = channel.unary_unary(
+                '/einwire.v1.TensorService/CancelOperations',
+                request_serializer=einwire_dot_v1_dot_resident__pb2.CancelOperationsRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_resident__pb2.CancelOperationsResponse.FromString,
+                _registered_method=True)
         self.Exchange = channel.stream_stream(
                 '/einwire.v1.TensorService/Exchange',
                 request_serializer=einwire_dot_v1_dot_service__pb2.ExchangeRequest.SerializeToString,
@@ -113,7 +119,8 @@ class TensorServiceServicer(object):
 
     A malformed request, or one past a limit other than memory, fails with INVALID_ARGUMENT.
     Work that does not fit in memory fails with RESOURCE_EXHAUSTED, and a valid request that this
-    server cannot run with UNIMPLEMENTED.
+    server cannot run with UNIMPLEMENTED. A server that has a token wants it in every call, as the
+    metadata "authorization: Bearer TOKEN", and otherwise fails with UNAUTHENTICATED.
     """
 
     def Einsum(self, request, context):
@@ -203,6 +210,14 @@ class TensorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CancelOperations(self, request, context):
+        """Stops operations of a session's queued batches, whether they are running or still to come.
+        Each then fails with CANCELLED. One that has finished keeps its result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Exchange(self, request_iterator, context):
         """Runs the same operations on tensors of any size, sent in chunks. One stream serves any
         number of batches, one after another. An error ends the stream with its status.
@@ -274,6 +289,11 @@ def add_TensorServiceServicer_to_server(servicer, server):
                     request_deserializer=einwire_dot_v1_dot_resident__pb2.EndSessionRequest.FromString,
                     response_serializer=einwire_dot_v1_dot_resident__pb2.EndSessionResponse.SerializeToString,
             ),
+            'CancelOperations': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelOperations,
+                    request_deserializer=einwire_dot_v1_dot_resident__pb2.CancelOperationsRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_resident__pb2.CancelOperationsResponse.SerializeToString,
+            ),
             'Exchange': grpc.stream_stream_rpc_method_handler(
                     servicer.Exchange,
                     request_deserializer=einwire_dot_v1_dot_service__pb2.ExchangeRequest.FromString,
@@ -292,7 +312,8 @@ class TensorService(object):
 
     A malformed request, or one past a limit other than memory, fails with INVALID_ARGUMENT.
     Work that does not fit in memory fails with RESOURCE_EXHAUSTED, and a valid request that this
-    server cannot run with UNIMPLEMENTED.
+    server cannot run with UNIMPLEMENTED. A server that has a token wants it in every call, as the
+    metadata "authorization: Bearer TOKEN", and otherwise fails with UNAUTHENTICATED.
     """
 
     @staticmethod
@@ -609,6 +630,33 @@ class TensorService(object):
             '/einwire.v1.TensorService/EndSession',
             einwire_dot_v1_dot_resident__pb2.EndSessionRequest.SerializeToString,
             einwire_dot_v1_dot_resident__pb2.EndSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelOperations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/CancelOperations',
+            einwire_dot_v1_dot_resident__pb2.CancelOperationsRequest.SerializeToString,
+            einwire_dot_v1_dot_resident__pb2.CancelOperationsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -64,17 +64,18 @@ def pieces(array: Array, how: Packing) -> Iterable[Bytes]:
     dtype = how.descriptor.dtype
     if array.flags.c_contiguous and array.dtype == dtype:
         return subbyte.pack([bytes_of(array)], dtype)
-    return subbyte.pack((bytes_of(np.ascontiguousarray(b, dtype)) for b in _blocks(array)), dtype)
+    return subbyte.pack((bytes_of(np.ascontiguousarray(b, dtype)) for b in blocks(array)), dtype)
 
 
-def _blocks(array: Array) -> Iterator[Array]:
+def blocks(array: Array) -> Iterator[Array]:
+    """Yield views that cover an array in row-major order, none larger than a chunk."""
     if array.nbytes <= CHUNK_BYTES:
         yield array
     elif rows := CHUNK_BYTES // array[:1].nbytes:
         yield from (array[start : start + rows] for start in range(0, len(array), rows))
     else:
         for row in array:
-            yield from _blocks(row)
+            yield from blocks(row)
 
 
 def bytes_of(array: Array) -> memoryview:

@@ -13,18 +13,20 @@ from ..tensor.errors import InvalidArgument
 from ..v1.service_pb2 import ExchangeRequest, ExchangeResponse
 
 Bytes: TypeAlias = bytes | memoryview
+# A serialised header, if one starts here, and the bytes that follow.
+Frame: TypeAlias = tuple[bytes | None, memoryview]
 
 CHUNK_BYTES = 1 << 20
 MESSAGE_LIMIT_BYTES = 4 << 20
 
 _HEADER_TAG = 0x0A
 _CHUNK_TAG = 0x12
-_NOTHING = memoryview(b"")
+NOTHING = memoryview(b"")
 
 
-def frames(header: bytes, pieces: Iterable[Bytes]) -> Iterator[bytes]:
-    """Yield the messages that carry a header and the bytes after it."""
-    lead: list[Bytes] = [_prefix(_HEADER_TAG, len(header)), header]
+def frames(header: bytes | None, pieces: Iterable[Bytes]) -> Iterator[bytes]:
+    """Yield the messages that carry a header, if there is one, and the bytes after it."""
+    lead: list[Bytes] = [] if header is None else [_prefix(_HEADER_TAG, len(header)), header]
     pending: list[Bytes] = []
     size = 0
     for piece in pieces:
@@ -48,35 +50,31 @@ def _prefix(tag: int, length: int) -> bytes:
 
 
 class FrameReader:
-    """Reads headers, and the bytes that each declares, from a stream of messages."""
+    """Reads headers, and the bytes that each declares, from a stream of frames."""
 
-    def __init__(
-        self, messages: Iterator[bytes], kind: type[ExchangeRequest] | type[ExchangeResponse]
-    ) -> None:
-        self._messages = messages
-        self._kind = kind
-        self._chunk = _NOTHING
+    def __init__(self, incoming: Iterator[Frame]) -> None:
+        self._incoming = incoming
+        self._chunk = NOTHING
 
     def header(self) -> bytes | None:
         """Return the next header, serialised, or None at the end of the stream."""
         header = None
         while header is None:
             self.check_drained()
-            message = next(self._messages, None)
-            if message is None:
+            frame = next(self._incoming, None)
+            if frame is None:
                 return None
-            header, self._chunk = self._split(message)
+            header, self._chunk = frame
         return header
 
     def read(self, count: int, what: str) -> Iterator[memoryview]:
-        """Yield the next `count` bytes, in pieces."""
+        """Yield the next `count` bytes, in pieces that last only until the next is asked for."""
         missing = count
         while missing:
             if not self._chunk:
                 # A stream that was cut can look as if it ended normally: only the count tells.
-                message = next(self._messages, None)
-                header, self._chunk = self._split(message or b"")
-                if message is None or header is not None:
+                header, self._chunk = next(self._incoming, (b"", NOTHING))
+                if header is not None:
                     raise InvalidArgument(
                         f"{what} is truncated: its data ended after {count - missing} "
                         f"of the {count} bytes declared"
@@ -93,19 +91,21 @@ class FrameReader:
                 "streamed_bytes declare"
             )
 
-    def _split(self, message: bytes) -> tuple[bytes | None, memoryview]:
-        view = memoryview(message)
-        header, at = _field(view, 0, _HEADER_TAG)
-        chunk, at = _field(view, at, _CHUNK_TAG)
-        if at == len(view):
-            return None if header is None else bytes(header), chunk or _NOTHING
-        # Protobuf allows other orders, repeats and unknown fields.
-        try:
-            parsed = self._kind.FromString(message)
-        except DecodeError:
-            raise InvalidArgument(f"a message is not a valid {self._kind.__name__}") from None
-        fields = {field.number: value for field, value in parsed.ListFields()}
-        return fields[1].SerializeToString() if 1 in fields else None, memoryview(parsed.chunk)
+
+def split(kind: type[ExchangeRequest] | type[ExchangeResponse], message: bytes) -> Frame:
+    """Take a message apart."""
+    view = memoryview(message)
+    header, at = _field(view, 0, _HEADER_TAG)
+    chunk, at = _field(view, at, _CHUNK_TAG)
+    if at == len(view):
+        return None if header is None else bytes(header), chunk or NOTHING
+    # Protobuf allows other orders, repeats and unknown fields.
+    try:
+        parsed = kind.FromString(message)
+    except DecodeError:
+        raise InvalidArgument(f"a message is not a valid {kind.__name__}") from None
+    fields = {field.number: value for field, value in parsed.ListFields()}
+    return fields[1].SerializeToString() if 1 in fields else None, memoryview(parsed.chunk)
 
 
 def _field(view: memoryview, start: int, tag: int) -> tuple[memoryview | None, int]:

@@ -5,7 +5,8 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 # gRPC's automatic window lets each stalled stream buffer tens of MiB. A fixed one bounds that, and
 # caps a stream at this many bytes per network round trip.
-WINDOW_OPTIONS = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20))
+WINDOW_BYTES = 4 << 20
+WINDOW_OPTIONS = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", WINDOW_BYTES))
 
 # Each end finds a dead link, or a frozen peer, within the sum of these two times.
 _PING_EVERY_MS = _PING_TIMEOUT_MS = 15_000

@@ -21,7 +21,7 @@ def error_from(failure: grpc.RpcError, address: str) -> errors.Error:
     """Return the error that a failed call stands for."""
     code, details = failure.code(), failure.details() or ""
     if code is grpc.StatusCode.UNAVAILABLE:
-        details = f"no einwire server answers at {address}: {details}"
+        details = f"the einwire server at {address} is unavailable: {details}"
     return _CLASSES.get(code, errors.Error)(details)
 
 

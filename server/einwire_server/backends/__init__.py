@@ -42,6 +42,13 @@ def open_backend(device: str, threads: int) -> Backend:
         return backend
 
 
+def gpu_count() -> int:
+    """Return how many GPUs there are, once one has been opened."""
+    from . import gpu
+
+    return gpu.device_count()
+
+
 def _open_gpu(platform: str | None, index: int) -> Backend:
     try:
         from . import gpu

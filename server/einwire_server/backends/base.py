@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from einwire.tensor.dtypes import DType
+from einwire.tensor.errors import Unavailable
 from einwire.wire.frames import Bytes
 
 from ..plan.engine import Engine, GemmType
@@ -34,6 +35,13 @@ class Refused(Exception):
         super().__init__(f"{kind} is not available for this shape")
         self.kind = kind
 
+    def __reduce__(self) -> tuple[type["Refused"], tuple[GemmType]]:
+        return Refused, (self.kind,)
+
+
+class DeviceLost(Unavailable):
+    """The GPU has met an error after which this process can never use it again."""
+
 
 class Backend(abc.ABC):
     """Holds buffers on one device and runs plans over them. Thread-safe."""
@@ -42,9 +50,18 @@ class Backend(abc.ABC):
     engine: Engine
     # What is missing or was withdrawn, and why.
     notes: list[str]
+    # Called before `DeviceLost` is raised.
+    on_lost: Callable[[], None] = staticmethod(lambda: None)
 
     def limit_memory(self, byte_count: int) -> None:  # noqa: B027
         """Keep freed memory that the backend caches within the budget too."""
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Give up the freed memory that the backend caches, for another process to use."""
+
+    @abc.abstractmethod
+    def allocate(self, byte_count: int) -> Buffer:
+        """Return an uninitialised buffer."""
 
     @abc.abstractmethod
     def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:

@@ -98,6 +98,9 @@ class CpuBackend(Backend):
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
         threadpoolctl.threadpool_limits(1, user_api="blas")
 
+    def allocate(self, byte_count: int) -> Buffer:
+        return _allocate(byte_count)
+
     def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
         buffer = _allocate(byte_count)
         fill(buffer.data, pieces)

@@ -6,27 +6,44 @@ can neither write into a strided result nor be told the precision to compute in.
 
 import contextlib
 import functools
+import logging
 import operator
 import queue
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import cupy
+import grpc
 import numpy as np
 from cupy.cuda import cublas, runtime
 
 from einwire.tensor.dtypes import DType
+from einwire.tensor.errors import Error
 from einwire.wire.frames import Bytes
 
 from ..plan.steps import SCRATCH, Op, Plan, Stage, Step
 from . import gpu_blas, gpu_tables
-from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
+from .base import (
+    Backend,
+    Buffer,
+    Checkpoint,
+    Device,
+    DeviceLost,
+    Refused,
+    run_stages,
+    whole_elements,
+)
 from .gpu_kernels import Kernels
 from .gpu_transfer import Transfers
 
 PLATFORM = "rocm" if runtime.is_hip else "cuda"
 
+_log = logging.getLogger(__name__)
+
 # Calls that compute at once. More would only share the same multiprocessors.
 _WORKER_COUNT = 4
+# One of them is kept for plans shorter than this, so that those never wait for long ones.
+_SHORT_S = 0.02
 # Launches run ahead of the GPU, and cannot be cancelled; they wait for it about this often.
 _RUN_AHEAD_S = 0.5
 # Conversion tables, and the workspace of CuPy's own reductions.
@@ -34,11 +51,18 @@ _UNPLANNED_BYTES = 32 << 20
 _POLL_S = 0.1
 
 
+def device_count() -> int:
+    """Return how many GPUs this process can see."""
+    return int(runtime.getDeviceCount())
+
+
 class _Worker:
     """A stream, and the library handles that only it uses."""
 
     def __init__(self) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
+        # The estimated time of what has been launched since the stream was last idle.
+        self.ahead_s = 0.0
         self._kernels = Kernels()
         with self.stream:
             self.blas = gpu_blas.create_handle()
@@ -54,13 +78,12 @@ class _Worker:
         """Launch a stage's steps, tile by tile."""
         buffers = {**buffers, SCRATCH: _allocate(stage.scratch_bytes)}
         tile_s = stage.seconds / sum(loop.tiles for loop in stage.loops)
-        ahead_s = 0.0
         for loop in stage.loops:
             for tile in range(loop.tiles):
-                if ahead_s > _RUN_AHEAD_S:
+                if self.ahead_s > _RUN_AHEAD_S:
                     self.stream.synchronize()
-                    ahead_s = 0.0
-                ahead_s += tile_s
+                    self.ahead_s = 0.0
+                self.ahead_s += tile_s
                 checkpoint()
                 position = loop.position(tile)
                 for step in loop.steps:
@@ -85,7 +108,7 @@ class GpuBackend(Backend):
     """Runs plans on one GPU."""
 
     def __init__(self, index: int) -> None:
-        if index >= (count := runtime.getDeviceCount()):
+        if index >= (count := device_count()):
             raise RuntimeError(f"this machine's GPU count is {count}")
         properties = runtime.getDeviceProperties(index)
         self.notes = []
@@ -107,6 +130,7 @@ class GpuBackend(Backend):
                 self.engine = gpu_tables.cuda_engine(capability, cutensor="cutensor" in libraries)
         name, memory_bytes = properties["name"].decode(), properties["totalGlobalMem"]
         self.device = Device(PLATFORM, name, memory_bytes, libraries)
+        self._long_runs = threading.Semaphore(_WORKER_COUNT - 1)
         self._workers: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for worker in workers:
             self._workers.put(worker)
@@ -126,11 +150,21 @@ class GpuBackend(Backend):
         with self._device:
             cupy.get_default_memory_pool().set_limit(byte_count + _UNPLANNED_BYTES)
 
+    def release_memory(self) -> None:
+        with self._device:
+            cupy.get_default_memory_pool().free_all_blocks()
+
+    def allocate(self, byte_count: int) -> Buffer:
+        with self._worker():
+            return _allocate(byte_count)
+
     def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
-        return self._transfers.upload(byte_count, pieces)
+        with self._watching():
+            return self._transfers.upload(byte_count, pieces)
 
     def download(self, buffer: Buffer, byte_count: int) -> Iterator[Bytes]:
-        return self._transfers.download(buffer, byte_count)
+        with self._watching():
+            yield from self._transfers.download(buffer, byte_count)
 
     def extremes(self, buffer: Buffer, dtype: DType) -> tuple[int, int]:
         with self._worker():
@@ -138,7 +172,12 @@ class GpuBackend(Backend):
             return int(values.min()), int(values.max())
 
     def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
-        with self._worker(checkpoint) as worker:
+        with contextlib.ExitStack() as held:
+            if plan.seconds > _SHORT_S:
+                while not self._long_runs.acquire(timeout=_POLL_S):
+                    checkpoint()
+                held.callback(self._long_runs.release)
+            worker = held.enter_context(self._worker(checkpoint))
             run_stage = functools.partial(worker.run_stage, checkpoint)
             return run_stages(plan, operands, _allocate, run_stage)
 
@@ -151,8 +190,9 @@ class GpuBackend(Backend):
             with contextlib.suppress(queue.Empty):
                 worker = self._workers.get(timeout=_POLL_S)
         try:
-            with self._device, worker.stream:
+            with self._watching(), self._device, worker.stream:
                 worker.stream.wait_event(self._transfers.uploaded())
+                worker.ahead_s = 0.0
                 try:
                     yield worker
                 finally:
@@ -160,6 +200,23 @@ class GpuBackend(Backend):
                     worker.stream.synchronize()
         finally:
             self._workers.put(worker)
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Tell a fatal error, whichever library reports it, by its sticking to every later call."""
+        try:
+            yield
+        except (Error, Refused, MemoryError, grpc.RpcError):
+            raise
+        except Exception as error:
+            try:
+                with self._device:
+                    self._transfers.uploaded().synchronize()
+            except runtime.CUDARuntimeError as fatal:
+                _log.critical("the GPU failed", exc_info=error)
+                self.on_lost()
+                raise DeviceLost(f"its GPU failed, and it is exiting: {fatal}") from None
+            raise
 
 
 def _allocate(byte_count: int) -> Buffer:

@@ -35,26 +35,38 @@ _EFFORT = 400
 _ROW_MAJOR_BONUS = 1.05
 
 
-def plan(problem: Problem, engine: Engine, checkpoint: Callable[[], None] = lambda: None) -> Plan:
-    """Return the fastest steps by the cost model. `checkpoint` may raise to stop the planning."""
+def plan(
+    problem: Problem,
+    engine: Engine,
+    checkpoint: Callable[[], None] = lambda: None,
+    *,
+    among: int = 0,
+) -> Plan:
+    """Return the fastest steps by the cost model. `checkpoint` may raise to stop the planning.
+
+    A problem that is a part of a network of `among` operands gets only its share of the effort.
+    """
     result, _, accumulator, _ = problem.precision
     support.check_types([*(d.dtype for d in problem.operands), result, accumulator], engine)
-    return _Planner(problem, engine, checkpoint).plan()
+    effort = min(max(_EFFORT // max(len(problem.operands), among), 2), 24)
+    return _Planner(problem, engine, checkpoint, effort).plan()
 
 
 class _Planner:
-    def __init__(self, problem: Problem, engine: Engine, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self, problem: Problem, engine: Engine, checkpoint: Callable[[], None], effort: int
+    ) -> None:
         self._problem, self._engine, self._checkpoint = problem, engine, checkpoint
         self._dtype, _, self._accumulator, _ = problem.precision
         self._update = problem.update or Update()
-        self._factor_count = 2 if problem.update else len(problem.operands)
+        self._factor_count = problem.factor_count
         self._sizes = sizes = dict(enumerate(problem.equation.sizes))
         self._lane = len(sizes)
         if problem.operands[0].dtype == dtypes.INT8X4:
             sizes[self._lane] = 4
         self._output = tuple(mode for mode in problem.equation.output if sizes[mode] != 1)
         self._lowering = Lowering(engine, sizes, map(memory_bytes, problem.operands))
-        self._effort = min(max(_EFFORT // len(problem.operands), 2), 24)
+        self._effort = effort
         self._chooser = Chooser(self._lowering, problem.precision, self._effort)
         self._multiply_adds = 0
         self._path: Path = (tuple(range(self._factor_count)),)
@@ -91,7 +103,7 @@ class _Planner:
         alpha, beta = self._update.alpha, self._update.beta
         if 0 in self._problem.equation.shape or (0 in self._sizes.values() and not beta):
             return follow(self._lowering.fill(self._output, self._dtype, 0))
-        c = self._operand(2, self._dtype) if beta else None
+        c = self._operand(self._factor_count, self._dtype) if beta else None
         if 0 in self._sizes.values():
             return self._scaled(follow(self._lowering.fill((), self._accumulator, 0)), 1, c)
         inputs, output = self._all_but_last([self._factor(i) for i in range(self._factor_count)])
@@ -118,10 +130,11 @@ class _Planner:
         # Steps convert their sources to the type that they work in. That stands in for the cast,
         # unless it would skip a rounding or a wrap.
         works_in_dtype = dtype == self._accumulator and not dtypes.is_exact(dtype)
-        mere_copy = len(problem.operands) == 1 and all(
+        mere_copy = (len(problem.operands), dtype) == (1, self._dtype) and all(
             size == 1 or mode in self._output for mode, size in self._sizes.items()
         )
-        if works_in_dtype or mere_copy or dtypes.can_cast(tensor.dtype, dtype):
+        is_wide = index in problem.intermediates
+        if works_in_dtype or mere_copy or is_wide or dtypes.can_cast(tensor.dtype, dtype):
             return Route(tensor)
         self._check_size(tensor.order, dtype, f"operand {index}, as {dtype},")
         cast, stages = self._lowering.copy(tensor, tensor.order, dtype)

@@ -11,11 +11,12 @@ from einwire.tensor.subscripts import Equation
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """What turns the product of two operands into alpha·A·B + beta·C. C is the third operand."""
+    """What turns the factors' product into alpha·A·B + beta·C. C is the operand after them."""
 
     alpha: complex = 1
     beta: complex = 0
-    conjugate: tuple[bool, bool] = (False, False)
+    # One for each factor.
+    conjugate: tuple[bool, ...] = (False, False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,13 @@ class Problem:
     update: Update | None = None
     # For each integer operand, a bound on its absolute values, where that has been measured.
     magnitudes: tuple[int | None, ...] | None = None
+    # Operands that are wide results of earlier work, and so are not cast.
+    intermediates: frozenset[int] = frozenset()
+
+    @property
+    def factor_count(self) -> int:
+        """How many of the operands are multiplied."""
+        return len(self.update.conjugate if self.update else self.operands)
 
     @property
     def result(self) -> Descriptor:

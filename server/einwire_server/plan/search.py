@@ -1,4 +1,4 @@
-"""Looking for a good pairing order in a large network, with cotengra.
+"""Looking for a good pairing order in a large network, and where to slice it, with cotengra.
 
 Only its pure-Python parts are used. Its optimizer classes would by default call cotengrust, which
 is AGPL, if that were installed.
@@ -8,17 +8,19 @@ import contextlib
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cotengra import ContractionTree
 from cotengra.pathfinders import path_basic
+from cotengra.slicer import SliceFinder
 
 from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.path import Search
 
 from . import pairs as pairing
-from .layout import Modes, Sizes
+from .layout import Modes, Sizes, volume
 from .pairs import WORTH_SEARCHING, WRITE_COST, Pairs
 
 # Effort is counted in multiply-adds, and not in seconds, so that plans are repeatable. These are
@@ -32,6 +34,8 @@ _LONGEST_SEARCH_S = 4.0
 # No improvement of subtrees would bring an order that is this bad within reach.
 _HOPELESS_MULTIPLY_ADDS = 1 << 72
 _SUBTREES_AT_A_TIME = 32
+_SLICE_TRIALS = 4
+_MINIMIZE = f"combo-{WRITE_COST}"
 
 
 class _GiveUp(Exception):
@@ -87,19 +91,65 @@ def search(
             "found takes over 2^72 multiply-adds, and more memory than any machine has"
         )
 
-    tree, minimize = None, f"combo-{WRITE_COST}"
+    tree = None
     for done in range(0, 4 * len(terms), _SUBTREES_AT_A_TIME):
         if not allows((done + _SUBTREES_AT_A_TIME) * _SUBTREE_COST, 0):
             break
         checkpoint()
         tree = tree or ContractionTree.from_path(*network, ssa_path=best[1])
-        tree.subtree_reconfigure(
-            maxiter=_SUBTREES_AT_A_TIME,
-            minimize=minimize,
-            optimize=path_basic.OptimalOptimizer(minimize=minimize, accel=False),
-            seed=done,
-            inplace=True,
-        )
+        _reconfigure(tree, _SUBTREES_AT_A_TIME, seed=done)
     if tree:
         consider(tree.get_ssa_path())
     return best[1]
+
+
+def modes_to_cut(terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pairs) -> list[int]:
+    """Return modes whose halving would halve the largest intermediates most cheaply."""
+    kept = [step.kept for step in pairing.pairings(terms, output, sizes, pairs)]
+    target = max(volume(modes, sizes) for modes in kept) // 2
+    if not target:
+        return []
+    finder = SliceFinder(
+        _tree(terms, output, sizes, pairs), target_size=target, minimize=_MINIMIZE, seed=0
+    )
+    sliced, _ = finder.search(_SLICE_TRIALS)
+    # cotengra takes a mode away whole, where halving it is enough; so some may not be needed.
+    large, chosen = [modes for modes in kept if volume(modes, sizes) > target], []
+    while uses := Counter(m for modes in large for m in modes & sliced if sizes[m] > 1):
+        chosen.append(max(sorted(uses), key=uses.__getitem__))
+        large = [modes for modes in large if chosen[-1] not in modes]
+    return chosen
+
+
+def improved(
+    terms: Sequence[Modes],
+    output: Modes,
+    sizes: Sizes,
+    pairs: Pairs,
+    effort: int,
+    checkpoint: Callable[[], None],
+) -> Pairs:
+    """Return an order that suits a slice of these sizes. `effort` is the work of all slices."""
+    count = min(effort // (16 * _SUBTREE_COST), _SUBTREES_AT_A_TIME)
+    if not count:
+        return pairs
+    checkpoint()
+    tree = _tree(terms, output, sizes, pairs)
+    _reconfigure(tree, count, seed=0)
+    return pairing.from_numbered(tree.get_ssa_path(), len(terms))
+
+
+def _tree(terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pairs) -> ContractionTree:
+    present = {mode: sizes[mode] for term in terms for mode in term}
+    output = tuple(mode for mode in output if mode in present)
+    return ContractionTree.from_path(terms, output, present, ssa_path=pairs)
+
+
+def _reconfigure(tree: ContractionTree, count: int, seed: int) -> None:
+    tree.subtree_reconfigure(
+        maxiter=count,
+        minimize=_MINIMIZE,
+        optimize=path_basic.OptimalOptimizer(minimize=_MINIMIZE, accel=False),
+        seed=seed,
+        inplace=True,
+    )

@@ -52,7 +52,7 @@ class Op(enum.Enum):
 
 
 class Step(NamedTuple):
-    """One call into an engine. The target never overlaps a source."""
+    """One call into an engine. The target overlaps no source, unless it is a MAP's first."""
 
     op: Op
     sources: tuple[View, ...]

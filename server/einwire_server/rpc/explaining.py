@@ -1,6 +1,9 @@
 """A plan as the reply to Explain."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from einwire.tensor import dtypes
 from einwire.v1 import plan_pb2
@@ -9,10 +12,21 @@ from einwire.wire import messages
 
 from ..plan import cost
 from ..plan.engine import Engine
-from ..plan.steps import SCRATCH, Op, Stage, Step, View
-from ..runtime.runner import Job
+from ..plan.slices import SlicedPlan
+from ..plan.steps import SCRATCH, Op, Plan, Step, View
+from ..runtime.jobs import Job
 
 _UINT64_MAX = (1 << 64) - 1
+_INT64_MAX = (1 << 63) - 1
+
+
+class _Part(NamedTuple):
+    """A plan with the names of what it reads and writes, and how often it runs."""
+
+    plan: Plan
+    inputs: Sequence[str]
+    result: str
+    runs: int = 1
 
 
 def explain(job: Job, labels: Sequence[str], engine: Engine) -> ExplainResponse:
@@ -20,16 +34,61 @@ def explain(job: Job, labels: Sequence[str], engine: Engine) -> ExplainResponse:
     plan = job.plan
     if job.problem.operands[0].dtype == dtypes.INT8X4:
         labels = [*labels, "lane"]
-    buffer_bytes = dict(enumerate(job.operand_bytes))
-    names = {number: f"operand {number}" for number in buffer_bytes}
-    for count, (number, size) in enumerate((b for s in plan.stages for b in s.allocate), 1):
-        buffer_bytes[number], names[number] = size, f"temporary {count}"
-    names |= {SCRATCH: "scratch", plan.result.buffer: "result"}
 
-    def named(modes: Sequence[int]) -> list[str]:
+    def named(modes: Iterable[int]) -> list[str]:
         return [labels[mode] if mode < len(labels) else "part" for mode in modes]
 
-    def steps(stage: Stage) -> Iterator[plan_pb2.PlanStep]:
+    reply = ExplainResponse(
+        path=[plan_pb2.PathStep(operands=pair) for pair in plan.path],
+        flops=min(plan.flops, _UINT64_MAX),
+        peak_bytes=min(job.peak_bytes, _UINT64_MAX),
+        seconds=plan.seconds,
+        slice_count=1,
+    )
+    operands = [f"operand {number}" for number in range(len(job.operand_bytes))]
+    parts = [_Part(plan, operands, "result")]
+    if isinstance(plan, SlicedPlan):
+        parts = list(_parts(plan, operands))
+        reply.slice_count = min(plan.slice_count, _INT64_MAX)
+        reply.extra_flops = min(plan.extra_flops, _UINT64_MAX)
+        reply.sliced_modes.extend(named(cut.mode for cut in plan.block_cuts + plan.sum_cuts))
+    temporaries = (f"temporary {count}" for count in itertools.count(1))
+    for part in parts:
+        reply.steps.extend(_steps(part, temporaries, named, engine))
+    return reply
+
+
+def _parts(plan: SlicedPlan, operands: Sequence[str]) -> Iterator[_Part]:
+    """Yield the shared work, and then that of a whole slice as if none were ragged."""
+    names = [*operands, *(f"shared {count}" for count in range(1, len(plan.shared) + 1))]
+    for part, name in zip(plan.shared, names[len(operands) :], strict=True):
+        yield _Part(part.plan, [names[number] for number in part.operands], name)
+    body, ending = next(iter(plan.bodies.values())), next(iter(plan.endings.values()))
+    latest = "partial" if body.add else "total"
+    yield _Part(body.plan, [names[p.source] for p in plan.pieces], latest, plan.slice_count)
+    if body.add:
+        yield _Part(body.add, ["total", "partial"], "total", plan.slice_count)
+    if ending.finish:
+        yield _Part(ending.finish, ["total", operands[-1]], "block", plan.block_count)
+    if ending.place:
+        block = "block" if ending.finish else "total"
+        yield _Part(ending.place, [block, "result"], "result", plan.block_count)
+
+
+def _steps(
+    part: _Part,
+    temporaries: Iterator[str],
+    named: Callable[[Iterable[int]], list[str]],
+    engine: Engine,
+) -> Iterator[plan_pb2.PlanStep]:
+    plan = part.plan
+    # Only the shares of a stage's time depend on these, so the inputs are taken to be large.
+    buffer_bytes = defaultdict(lambda: _INT64_MAX, (b for s in plan.stages for b in s.allocate))
+    names = {number: next(temporaries) for number in buffer_bytes if number != plan.result.buffer}
+    names = (
+        dict(enumerate(part.inputs)) | names | {SCRATCH: "scratch", plan.result.buffer: part.result}
+    )
+    for stage in plan.stages:
         whole_tile = stage.loops[0].steps
         shares = [cost.step_seconds(step, buffer_bytes, engine) for step in whole_tile]
         for step, share in zip(whole_tile, shares, strict=True):
@@ -37,9 +96,9 @@ def explain(job: Job, labels: Sequence[str], engine: Engine) -> ExplainResponse:
             yield plan_pb2.PlanStep(
                 op=step.op.value,
                 engine=step.kind.library if step.kind else engine.name,
-                tile_count=sum(loop.tiles for loop in stage.loops),
+                tile_count=min(part.runs * sum(loop.tiles for loop in stage.loops), _INT64_MAX),
                 tiled_modes=named(stage.loops[0].modes),
-                seconds=stage.seconds * share / sum(shares),
+                seconds=part.runs * stage.seconds * share / sum(shares),
                 axes=[
                     plan_pb2.PlanAxis(role=role, modes=run, size=size)
                     for role, run, size in zip(roles, map(named, step.axes), sizes, strict=True)
@@ -53,15 +112,6 @@ def explain(job: Job, labels: Sequence[str], engine: Engine) -> ExplainResponse:
                     for view, its in zip((*step.sources, step.target), strides, strict=True)
                 ],
             )
-
-    return ExplainResponse(
-        path=[plan_pb2.PathStep(operands=pair) for pair in plan.path],
-        flops=min(plan.flops, _UINT64_MAX),
-        peak_bytes=min(job.peak_bytes, _UINT64_MAX),
-        seconds=plan.seconds,
-        slice_count=1,
-        steps=[step for stage in plan.stages for step in steps(stage)],
-    )
 
 
 def _axes(step: Step) -> tuple[list[str], tuple[int, ...], list[tuple[int, ...]]]:

@@ -33,7 +33,7 @@ def failure_of(error: Exception) -> Failure:
         return Failure(error.failure.kind, f"an operand could not be computed, as {error}"[:600])
     if isinstance(error, Error):
         return Failure(type(error), status.details_of(error))
-    _log.error("a call failed", exc_info=error)
+    _log.error("unexpected error", exc_info=error)
     return Failure(Error, "the server failed; its log has the details")
 
 

@@ -1,16 +1,18 @@
 """Carrying out checked requests, for the unary calls and the stream alike."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 
 from einwire.tensor.errors import InvalidArgument
 from einwire.v1 import service_pb2 as pb
 from einwire.wire import messages
-from einwire.wire.frames import FrameReader
+from einwire.wire.frames import Bytes, FrameReader
 
 from ..runtime.control import Control
+from ..runtime.jobs import Job
+from ..runtime.output import Output
 from ..runtime.residents import Session, Store
-from ..runtime.runner import Job, Output, Runner, Source
-from . import requests
+from ..runtime.runner import Runner
 from .requests import Computation, Payload
 
 
@@ -21,29 +23,31 @@ class Operations:
         self.runner = runner
         self.store = Store(runner.budget.limit_bytes)
 
-    def read(
-        self, operation: pb.Operation, session_id: bytes, session: Session | None
-    ) -> Computation:
-        """Check an operation, and find its resident operands."""
+    def check_keeping(self, operation: pb.Operation, session: Session | None) -> None:
+        """Check where an operation would leave its result."""
         if operation.store_as:
             messages.check_name(operation.store_as)
         if operation.keep_as and not session:
             raise InvalidArgument("keep_as needs a batch with a session")
-        if kept := is_kept(operation):
+        if is_kept(operation):
             self.store.check_room(session)
-        return requests.read(messages.request_in(operation), self.store, session_id, kept=kept)
 
-    def prepare(self, asked: Computation, control: Control) -> Job:
+    def prepare(self, asked: Computation, control: Control, *, kept: bool = False) -> Job:
         """Plan."""
-        counts = [None if payload.resident else payload.byte_count for payload in asked.payloads]
-        return self.runner.prepare(asked.problem, counts, asked.memory_limit_bytes, control)
+        return self.runner.jobs.prepare(
+            asked.problem, asked.wire_bytes, asked.memory_limit_bytes, control, kept=kept
+        )
 
-    def run(
-        self, asked: Computation, control: Control, *, kept: bool = False
-    ) -> contextlib.AbstractContextManager[Output]:
-        """Plan and compute a request that needs nothing from a stream."""
-        operands = [source_of(payload, None) for payload in asked.payloads]
-        return self.runner.run(self.prepare(asked, control), operands, control, kept=kept)
+    @contextlib.contextmanager
+    def run(self, asked: Computation, control: Control, *, kept: bool = False) -> Iterator[Output]:
+        """Plan and compute a unary request."""
+        operands = [payload.resident or pieces_of(payload, None) for payload in asked.payloads]
+        job = self.prepare(asked, control, kept=kept)
+        # Request and reply each exist as a message, as its encoding, and in gRPC's buffers.
+        request_bytes, reply_bytes = 3 * job.sent_bytes, 3 * job.result_bytes
+        with self.runner.admit(job, control, request_bytes + reply_bytes, request_bytes) as call:
+            call.receive(operands)
+            yield call.compute()
 
 
 def is_kept(operation: pb.Operation) -> bool:
@@ -51,10 +55,8 @@ def is_kept(operation: pb.Operation) -> bool:
     return bool(operation.keep_as or operation.store_as)
 
 
-def source_of(payload: Payload, reader: FrameReader | None) -> Source:
-    """Return where an operand's elements come from."""
-    if payload.resident:
-        return payload.resident
+def pieces_of(payload: Payload, reader: FrameReader | None) -> Iterable[Bytes]:
+    """Return the bytes of an operand that is not resident."""
     if payload.data is not None:
         return [memoryview(payload.data)]
     if reader is None:

@@ -34,6 +34,11 @@ class Computation(NamedTuple):
     payloads: tuple[Payload, ...]
     memory_limit_bytes: int
 
+    @property
+    def wire_bytes(self) -> list[int | None]:
+        """The length of each operand as it is sent, or None if it is resident."""
+        return [None if payload.resident else payload.byte_count for payload in self.payloads]
+
 
 def read(
     request: messages.Request,
@@ -68,14 +73,20 @@ def read(
     return Computation(problem, payloads, limit_bytes)
 
 
+def find_resident(tensor: Tensor, name: str, store: Store, session_id: bytes) -> Resident | None:
+    """Return the tensor on the server that an operand refers to, if it refers to one."""
+    buffer = tensor.WhichOneof("buffer")
+    if buffer == "handle":
+        handle = tensor.handle
+        return store.by_handle(handle.session or session_id, handle.id, name)
+    return store.by_name(tensor.name) if buffer == "name" else None
+
+
 def _resident(
     tensor: Tensor, name: str, store: Store, session_id: bytes
 ) -> tuple[Descriptor, Payload] | None:
-    if tensor.HasField("handle"):
-        resident = store.by_handle(tensor.handle.session or session_id, tensor.handle.id, name)
-    elif tensor.HasField("name"):
-        resident = store.by_name(tensor.name)
-    else:
+    resident = find_resident(tensor, name, store, session_id)
+    if resident is None:
         return None
     layout = resident.descriptor
     if tensor.spec.modes:

@@ -1,8 +1,8 @@
 """The handlers of einwire.v1.TensorService."""
 
+import contextlib
 import functools
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import grpc
@@ -17,27 +17,37 @@ from einwire.v1.tensor_pb2 import Tensor
 from einwire.wire import messages, settings
 
 from ..plan.problem import Problem
+from ..runtime.budget import Budget
 from ..runtime.control import Control
-from ..runtime.runner import Runner, descriptor_of
+from ..runtime.output import descriptor_of
 from . import capabilities, explaining, failures, requests, values
+from .calls import Calls
 from .exchange import Exchange
 from .operations import Operations, run_of
+from .watchdog import Watchdog
 
 _Method: TypeAlias = Callable[[Any, grpc.ServicerContext], Message]
-_HOLD_POLL_S = 0.5
+_HOLD_POLL_S = 0.2
+_CARRY_TENSORS = ("Einsum", "Contract", "MultiplyAdd", "PutTensor")
+# These work while the server is stopping, and do not delay it.
+_SESSION_CALLS = ("HoldSession", "EndSession", "CancelOperations")
 
 
 class TensorService:
     """Serves the unary calls and the stream, which share all but how bytes come and go."""
 
-    def __init__(self, runner: Runner, unary_limit_bytes: int, host_limit_bytes: int) -> None:
-        self._runner = runner
-        self._operations = Operations(runner)
-        self._store = self._operations.store
+    def __init__(self, operations: Operations, calls: Calls, unary_limit_bytes: int) -> None:
+        self._operations, self._calls = operations, calls
+        self._runner, self._store = operations.runner, operations.store
         self._unary_limit_bytes = unary_limit_bytes
-        self._host_limit_bytes = host_limit_bytes
-        # Set when the server is stopping, which calls that only hold a session must not delay.
-        self.stopping = threading.Event()
+        # Messages larger than a stream's window are read only a few at a time.
+        self._intake = Budget(
+            max(self._runner.host_budget.limit_bytes // 8, 2 * unary_limit_bytes), "--unary-limit"
+        )
+        budgets = (self._runner.budget, self._runner.host_budget, self._intake)
+        self._watchdog = Watchdog(
+            lambda: calls.is_stopping or any(budget.waiting_count for budget in budgets)
+        )
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Return the handlers. They take and give bytes, so that bad ones get a proper error."""
@@ -54,13 +64,18 @@ class TensorService:
             "GetUsage": self._get_usage,
             "HoldSession": self._hold_session,
             "EndSession": self._end_session,
+            "CancelOperations": self._cancel_operations,
         }
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             name: grpc.unary_unary_rpc_method_handler(functools.partial(self._serve, name, method))
             for name, method in unary.items()
         }
+        if self._unary_limit_bytes > settings.WINDOW_BYTES:
+            for name in _CARRY_TENSORS:
+                serve = functools.partial(self._serve_in_turn, name, unary[name])
+                handlers[name] = grpc.stream_unary_rpc_method_handler(serve)
         handlers["Exchange"] = grpc.stream_stream_rpc_method_handler(
-            Exchange(self._operations).serve
+            Exchange(self._operations, self._calls, self._watchdog).serve
         )
         return grpc.method_handlers_generic_handler(settings.SERVICE, handlers)
 
@@ -68,11 +83,24 @@ class TensorService:
         self, name: str, method: _Method, encoded: bytes, context: grpc.ServicerContext
     ) -> bytes:
         kind = pb.DESCRIPTOR.services_by_name["TensorService"].methods_by_name[name].input_type
-        with failures.as_status(context):
+        with failures.as_status(context), self._calls.one(name, work=name not in _SESSION_CALLS):
             self._check_unary_size("request", len(encoded))
             return method(
                 failures.parse(GetMessageClass(kind), encoded), context
             ).SerializeToString()
+
+    def _serve_in_turn(
+        self, name: str, method: _Method, incoming: Iterator[bytes], context: grpc.ServicerContext
+    ) -> bytes:
+        """Serve a unary call as a stream of one message, which gRPC reads only when asked to."""
+        control = Control(context.is_active)
+        with contextlib.ExitStack() as held:
+            with failures.as_status(context):
+                turn = held.enter_context(self._intake.reserve(self._unary_limit_bytes, control))
+                with self._watchdog.watch(control, context.cancel) as transfer:
+                    encoded = next(transfer.track(incoming), b"")
+                turn.resize(min(len(encoded), turn.byte_count))
+            return self._serve(name, method, encoded, context)
 
     def _get_capabilities(self, _request: object, _context: object) -> Message:
         backend, budget = self._runner.backend, self._runner.budget
@@ -81,7 +109,7 @@ class TensorService:
             operand_count=limits.OPERAND_COUNT,
             equation_length=limits.EQUATION_LENGTH,
             unary_bytes=self._unary_limit_bytes,
-            memory_bytes=self._host_limit_bytes,
+            memory_bytes=self._runner.host_budget.limit_bytes,
             device_memory_bytes=0 if backend.device.kind == "cpu" else budget.limit_bytes,
         )
         return capabilities.describe(backend, stated)
@@ -94,7 +122,9 @@ class TensorService:
         asked = requests.read(messages.request_in(request.operation), self._store, with_data=False)
         if not isinstance(asked.problem, Problem):
             raise InvalidArgument("only an einsum, a contract or a multiply_add can be explained")
-        job = self._operations.prepare(asked, Control(context.is_active))
+        job = self._runner.jobs.preview(
+            asked.problem, asked.wire_bytes, asked.memory_limit_bytes, Control(context.is_active)
+        )
         return explaining.explain(job, asked.problem.equation.labels, self._runner.backend.engine)
 
     def _compute(
@@ -126,7 +156,8 @@ class TensorService:
     ) -> Message:
         messages.check_name(request.name)
         upload = pb.Apply(function="identity", operands=[request.tensor])
-        asked = self._operations.read(pb.Operation(apply=upload, store_as=request.name), b"", None)
+        self._store.check_room(None)
+        asked = requests.read(upload, self._store, kept=True)
         with self._operations.run(asked, Control(context.is_active), kept=True) as output:
             self._store.keep(output.keep(), None, 0, request.name)
         return resident_pb2.PutTensorResponse()
@@ -154,7 +185,7 @@ class TensorService:
         self, request: resident_pb2.HoldSessionRequest, context: grpc.ServicerContext
     ) -> Message:
         with self._store.using(request.session) as session:
-            while context.is_active() and not self.stopping.is_set():
+            while context.is_active() and not self._calls.is_stopping:
                 if session.ended.wait(_HOLD_POLL_S):
                     break
         return resident_pb2.HoldSessionResponse()
@@ -162,6 +193,12 @@ class TensorService:
     def _end_session(self, request: resident_pb2.EndSessionRequest, _context: object) -> Message:
         self._store.end(request.session)
         return resident_pb2.EndSessionResponse()
+
+    def _cancel_operations(
+        self, request: resident_pb2.CancelOperationsRequest, _context: object
+    ) -> Message:
+        self._store.cancel(request.session, request.ids)
+        return resident_pb2.CancelOperationsResponse()
 
     def _check_unary_size(self, what: str, byte_count: int) -> None:
         if byte_count > self._unary_limit_bytes:

@@ -3,27 +3,35 @@
 A handler that waits for its client cannot notice a deadline itself: gRPC blocks it.
 """
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from ..runtime.control import Control
 
 _T = TypeVar("_T")
 
 _PERIOD_S = 0.25
-# A transfer may pause this long while other calls wait for memory, and indefinitely otherwise.
+# A transfer may pause this long while others wait for it, and indefinitely otherwise.
 STALL_S = 20.0
 
 
 class Transfer:
     """One operation's traffic with its client."""
 
-    def __init__(self, control: Control, cancel: Callable[[], object]) -> None:
-        self.control, self.cancel = control, cancel
+    def __init__(
+        self, control: Control, cancel: Callable[[], object], watched: set["Transfer"]
+    ) -> None:
+        self.control, self.cancel, self._watched = control, cancel, watched
         self.waiting_since: float | None = None
+
+    def __enter__(self) -> Self:
+        self._watched.add(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._watched.remove(self)
 
     def track(self, pieces: Iterable[_T]) -> Iterator[_T]:
         """Pass pieces through, in either direction, noting when the last one moved."""
@@ -35,22 +43,16 @@ class Transfer:
 
 
 class Watchdog:
-    """Cancels a transfer that is past its deadline, or stalled while others need its memory."""
+    """Cancels a transfer that is past its deadline, or stalled while others wait for it."""
 
     def __init__(self, others_wait: Callable[[], bool]) -> None:
         self._others_wait = others_wait
         self._transfers: set[Transfer] = set()
         threading.Thread(target=self._patrol, name="einwire-watchdog", daemon=True).start()
 
-    @contextlib.contextmanager
-    def watch(self, control: Control, cancel: Callable[[], object]) -> Iterator[Transfer]:
-        """Watch one operation."""
-        transfer = Transfer(control, cancel)
-        self._transfers.add(transfer)
-        try:
-            yield transfer
-        finally:
-            self._transfers.remove(transfer)
+    def watch(self, control: Control, cancel: Callable[[], object]) -> Transfer:
+        """Watch one operation, for the length of a `with` block."""
+        return Transfer(control, cancel, self._transfers)
 
     def _patrol(self) -> None:
         while True:

@@ -13,6 +13,10 @@ from .control import Control
 _POLL_S = 0.05
 # A call that needs less than this share of the limit does not queue behind those that wait.
 _SMALL_SHARE = 1 / 128
+# Large calls that run side by side leave this share free, for the small ones.
+_HEADROOM_SHARE = 1 / 32
+# What waiting calls have already sent lies outside the limit. This much is allowed, plus a share.
+_BUFFERED_BYTES, _BUFFERED_SHARE = 128 << 20, 1 / 4
 # Asking the system what is free takes as long as a small call, so only large ones do.
 _LARGE_BYTES = 64 << 20
 
@@ -31,30 +35,56 @@ class Budget:
         self._available = available
         self._changed = threading.Condition()
         self._waiting: deque[object] = deque()
+        self._buffered_bytes = 0
 
     @property
     def room_bytes(self) -> int:
         """The most that one call could be granted."""
         return self.limit_bytes - self.resident_bytes
 
-    def _check_fits(self, byte_count: int) -> None:
+    @property
+    def waiting_count(self) -> int:
+        """How many calls are waiting for memory."""
+        return len(self._waiting)
+
+    def check_fits(self, byte_count: int) -> None:
         """Refuse what could not be granted even with nothing else running."""
         if byte_count > self.room_bytes:
-            taken = f", of which resident tensors hold {_amount(self.resident_bytes)}"
-            raise ResourceExhausted(
-                f"this call needs {_amount(byte_count)} of memory, and the server allows "
-                f"{_amount(self.limit_bytes)}{taken if self.resident_bytes else ''}; use smaller "
-                f"operands or a narrower dtype, free tensors, or start the server with a larger "
-                f"{self._flag}"
-            )
+            raise self.refusal(byte_count)
 
-    def reserve(self, byte_count: int, control: Control, beside_bytes: int = 0) -> "Reservation":
-        """Wait until the memory is free, and take it. The machine must have `beside_bytes` more."""
-        self._check_fits(byte_count)
+    def refusal(self, byte_count: int, note: str = "") -> ResourceExhausted:
+        """Return the error for a call that needs too much."""
+        taken = f", of which resident tensors hold {_amount(self.resident_bytes)}"
+        return ResourceExhausted(
+            f"this call needs {_amount(byte_count)} of memory{note}, and the server allows "
+            f"{_amount(self.limit_bytes)}{taken if self.resident_bytes else ''}; use smaller "
+            f"operands or a narrower dtype, free tensors, or start the server with a larger "
+            f"{self._flag}"
+        )
+
+    def reserve(
+        self,
+        byte_count: int,
+        control: Control,
+        *,
+        extra_bytes: int = 0,
+        beside_bytes: int = 0,
+        buffered_bytes: int = 0,
+    ) -> "Reservation":
+        """Wait until the memory is free, and take it.
+
+        Args:
+            byte_count: What the call cannot do without.
+            control: Ends the wait.
+            extra_bytes: More to take, as far as the limit and the resident tensors leave room.
+            beside_bytes: What the machine must have free besides.
+            buffered_bytes: What the call holds outside the budget while it waits.
+        """
         with self._changed:
-            if not self._take(byte_count):
-                self._wait_and_take(byte_count, control)
-        reservation = Reservation(self, byte_count)
+            taken = self._take(byte_count, extra_bytes)
+            if taken is None:
+                taken = self._wait_and_take(byte_count, extra_bytes, buffered_bytes, control)
+        reservation = Reservation(self, taken)
         needed = byte_count + beside_bytes
         if self._available and needed > _LARGE_BYTES and needed > (free := self._available()):
             reservation.release()
@@ -64,36 +94,50 @@ class Budget:
             )
         return reservation
 
-    def is_contended(self) -> bool:
-        """Say whether any call is waiting for memory."""
-        return bool(self._waiting)
-
-    def _wait_and_take(self, byte_count: int, control: Control) -> None:
+    def _wait_and_take(
+        self, byte_count: int, extra_bytes: int, buffered_bytes: int, control: Control
+    ) -> int:
+        self.check_fits(byte_count)
+        most_bytes = _BUFFERED_BYTES + self.limit_bytes * _BUFFERED_SHARE
+        if buffered_bytes and self._buffered_bytes > most_bytes:
+            raise ResourceExhausted(
+                f"the server is busy: {self.waiting_count} calls are waiting for memory, with "
+                f"{_amount(self._buffered_bytes)} of their data already sent; try again, or use "
+                "the Exchange stream with report_admission, which waits its turn"
+            )
         ticket = object()
         self._waiting.append(ticket)
+        self._buffered_bytes += buffered_bytes
         try:
-            while not self._take(byte_count, ticket):
+            while (taken := self._take(byte_count, extra_bytes, ticket)) is None:
                 control.check()
-                self._check_fits(byte_count)
-                self._changed.wait(_POLL_S)
+                self.check_fits(byte_count)
+                self._changed.wait(_POLL_S if self._waiting[0] is ticket else 5 * _POLL_S)
+            return taken
         finally:
+            self._buffered_bytes -= buffered_bytes
             self._waiting.remove(ticket)
             self._changed.notify_all()
 
-    def _take(self, byte_count: int, ticket: object = None) -> bool:
-        its_turn = not self._waiting or self._waiting[0] is ticket
-        small = byte_count <= self.limit_bytes * _SMALL_SHARE
-        if (its_turn or small) and self.used_bytes + byte_count <= self.limit_bytes:
-            self.used_bytes += byte_count
-            return True
-        return False
+    def _take(self, byte_count: int, extra_bytes: int = 0, ticket: object = None) -> int | None:
+        limit = self.limit_bytes
+        if byte_count > limit * _SMALL_SHARE:
+            if self._waiting and self._waiting[0] is not ticket:
+                return None
+            limit -= int(limit * _HEADROOM_SHARE)
+        byte_count = max(byte_count, min(byte_count + extra_bytes, limit - self.resident_bytes))
+        is_alone = self.used_bytes == self.resident_bytes
+        if self.used_bytes + byte_count > (self.limit_bytes if is_alone else limit):
+            return None
+        self.used_bytes += byte_count
+        return byte_count
 
     def adjust(self, change_bytes: int, resident_change_bytes: int = 0) -> bool:
         """Give memory back, or take more if it is free now; say whether that was done."""
         with self._changed:
             self.resident_bytes += resident_change_bytes
             if change_bytes > 0:
-                return self._take(change_bytes)
+                return self._take(change_bytes) is not None
             self.used_bytes += change_bytes
             if self._waiting:
                 self._changed.notify_all()

@@ -8,12 +8,22 @@ from einwire.tensor.errors import Cancelled, DeadlineExceeded
 
 
 class Control:
-    """One call's cancellation and deadline."""
+    """One call's cancellation and deadline, and how far it is."""
+
+    # Slices done, and all slices.
+    progress = (0, 0)
 
     def __init__(self, is_wanted: Callable[[], bool], timeout_s: float | None = None) -> None:
         self._is_wanted = is_wanted
         self._timeout_s = timeout_s
         self._deadline = time.monotonic() + timeout_s if timeout_s else math.inf
+
+    def within(self, is_wanted: Callable[[], bool], timeout_s: float) -> "Control":
+        """Return the control of one part of this call, which may also stop for its own reasons."""
+        part = Control(lambda: self._is_wanted() and is_wanted(), timeout_s)
+        if self._deadline < part._deadline:
+            part._deadline, part._timeout_s = self._deadline, self._timeout_s
+        return part
 
     def is_late(self) -> bool:
         """Say whether the deadline has passed."""

@@ -5,9 +5,10 @@ import threading
 
 import cachetools
 
-from ..plan import applying, planner
+from ..plan import applying, planner, slicing
 from ..plan.engine import Engine, GemmType
 from ..plan.problem import Applied, Problem
+from ..plan.slices import Room, SlicedPlan
 from ..plan.steps import Plan
 from .control import Control
 
@@ -17,14 +18,14 @@ _OPERANDS_PER_PLAN = 16
 
 
 class Plans:
-    """The most recently used plans for one engine. Thread-safe."""
+    """The most recently used plans, for the server's engine and its workers'. Thread-safe."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, worker_engine: Engine | None = None) -> None:
+        self._engine, self._worker_engine = engine, worker_engine or engine
+        self.hit_count = self.miss_count = 0
         self._lock = threading.Lock()
         self._cache: cachetools.LRUCache[object, Plan] = cachetools.LRUCache(
-            _OPERANDS_CACHED,
-            lambda plan: max(len(plan.path), len(plan.stages) // 2) + _OPERANDS_PER_PLAN,
+            _OPERANDS_CACHED, _weight
         )
 
     def get(
@@ -32,17 +33,30 @@ class Plans:
         problem: Problem | Applied,
         control: Control,
         without: frozenset[GemmType] = frozenset(),
+        room: Room | None = None,
     ) -> Plan:
-        """Return a plan that uses none of the products in `without`."""
+        """Return a plan that uses none of the products in `without`; sliced if given a `room`."""
+        key = (problem, without, room)
         with self._lock:
-            plan = self._cache.get((problem, without))
+            plan = self._cache.get(key)
+            self.hit_count += plan is not None
+            self.miss_count += plan is None
         if plan is None:
-            kinds = tuple(kind for kind in self._engine.gemm_types if kind not in without)
-            engine = dataclasses.replace(self._engine, gemm_types=kinds)
+            engine = self._worker_engine if room and room.workers else self._engine
+            kinds = tuple(kind for kind in engine.gemm_types if kind not in without)
+            engine = dataclasses.replace(engine, gemm_types=kinds)
             if isinstance(problem, Applied):
                 plan = applying.plan(problem, engine)
+            elif room:
+                whole = self.get(problem, control, without)
+                plan = slicing.plan(problem, whole, room, engine, control.check)
             else:
                 plan = planner.plan(problem, engine, control.check)
             with self._lock:
-                self._cache[problem, without] = plan
+                self._cache[key] = plan
         return plan
+
+
+def _weight(plan: Plan) -> int:
+    shapes = len(plan.bodies) if isinstance(plan, SlicedPlan) else 1
+    return shapes * (max(len(plan.path), len(plan.stages) // 2) + _OPERANDS_PER_PLAN)

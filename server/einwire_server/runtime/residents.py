@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ _SWEEP_S = 0.5
 _SESSION_ID_BYTES = range(16, 65)
 # What a handle costs the server, beyond its elements. Views have no others, so this bounds them.
 _HANDLE_BYTES = 1024
+# Marks of operations that never came are dropped past this many.
+_MOST_CANCELLED = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,8 @@ class Session:
     """One client's tensors, by the ids that it chose."""
 
     tensors: dict[int, Resident | Failure] = field(default_factory=dict)
+    # The ids of queued operations that should stop, or never start.
+    cancelled: set[int] = field(default_factory=set)
     ended: threading.Event = field(default_factory=threading.Event)
     # Calls that keep it alive, and when the last of them returned.
     users: int = 0
@@ -73,6 +77,11 @@ class Store:
     def tensor_count(self) -> int:
         """How many tensors there are, each counted once."""
         return len(self._live)
+
+    @property
+    def session_count(self) -> int:
+        """How many sessions there are."""
+        return len(self._sessions)
 
     @contextlib.contextmanager
     def using(self, session_id: bytes) -> Iterator[Session]:
@@ -97,6 +106,14 @@ class Store:
             session = self._sessions.pop(session_id, None)
         if session:
             _end(session)
+
+    def cancel(self, session_id: bytes, numbers: Iterable[int]) -> None:
+        """Mark operations that have not finished."""
+        if session := self._sessions.get(session_id):
+            unfinished = [number for number in numbers if number not in session.tensors]
+            if len(session.cancelled) > _MOST_CANCELLED:
+                session.cancelled.clear()
+            session.cancelled.update(unfinished)
 
     def _sweep(self) -> None:
         while True:

@@ -1,32 +1,38 @@
-"""Running one operation: plan it, admit it, receive its operands, compute, and hand it over."""
+"""Running one job: admit it, receive its operands, compute, and hand over the result."""
 
 import contextlib
 import dataclasses
 import logging
-import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+import traceback
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
 from einwire.wire import subbyte
 from einwire.wire.frames import Bytes
 
+from ..backends import slices
 from ..backends.base import Backend, Buffer, Refused
+from ..backends.cpu import CpuBackend
 from ..plan import support
 from ..plan.engine import GemmType
 from ..plan.problem import Applied, Problem
-from ..plan.steps import Plan, View
+from ..plan.slices import NoRoom, SlicedPlan
+from ..plan.steps import Plan
 from .budget import Budget, Reservation
 from .control import Control
-from .plans import Plans
+from .jobs import Job, Jobs
+from .output import Output
 from .residents import Resident
+
+if TYPE_CHECKING:
+    from ..cluster.connection import Cluster
 
 _log = logging.getLogger(__name__)
 
@@ -34,168 +40,182 @@ _log = logging.getLogger(__name__)
 Source: TypeAlias = Resident | Iterable[Bytes]
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Job:
-    """An operation that has been planned."""
-
-    problem: Problem | Applied
-    plan: Plan
-    # The length of each operand's buffer in memory, and how much of that is there already.
-    operand_bytes: tuple[int, ...]
-    resident_bytes: int
-    # The most that it will hold, operands included, and the most that it may.
-    peak_bytes: int
-    limit_bytes: int
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Output:
-    """A result in device memory, and how it was computed."""
-
-    plan: Plan
-    seconds: float
-    _buffer: Buffer
-    # The operand that it is a view of, if that was resident.
-    _base: Resident | None
-    _held: Reservation
-    _backend: Backend
-
-    def pieces(self) -> Iterable[Bytes]:
-        """Return a dense result's bytes for the wire."""
-        view = self.plan.result
-        pieces = self._backend.download(self._from_start(), _dense_bytes(view))
-        return subbyte.pack(pieces, view.dtype)
-
-    def keep(self) -> Resident:
-        """Make the result resident."""
-        descriptor, base = descriptor_of(self.plan.result), self._base
-        if base and base.descriptor == descriptor:
-            return base
-        memory = base.memory if base else self._held.pin(len(self._buffer))
-        return Resident(descriptor, self._from_start()[: memory_bytes(descriptor)], memory)
-
-    def _from_start(self) -> Buffer:
-        view = self.plan.result
-        return self._buffer[view.offset * view.dtype.itemsize :] if view.offset else self._buffer
-
-
-def descriptor_of(view: View) -> Descriptor:
-    """Return the layout of a plan's result."""
-    strides = None if view.strides == row_major(view.sizes) else view.strides
-    return Descriptor(view.dtype, view.sizes, strides)
-
-
 class Runner:
-    """Runs jobs on one backend, within one budget. Thread-safe."""
+    """Runs jobs on one backend. On the CPU its two budgets are the same one. Thread-safe."""
 
-    def __init__(self, backend: Backend, budget: Budget, *, client_is_here: bool = False) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        budget: Budget,
+        host_budget: Budget,
+        cluster: "Cluster | None" = None,
+        *,
+        autotune: bool = False,
+        client_is_here: bool = False,
+    ) -> None:
         """A client that is on this machine needs memory here for its copy of each result."""
-        self.backend = backend
-        self.budget = budget
-        self._plans = Plans(backend.engine)
+        self.backend, self.budget, self.host_budget = backend, budget, host_budget
+        self.host = backend if budget is host_budget else CpuBackend(1)
+        self.cluster = cluster
+        self.jobs = Jobs(backend.engine, budget, host_budget, cluster)
+        self.received_bytes = self.sent_bytes = self.flops = 0
         self._client_is_here = client_is_here
 
-    def prepare(
-        self,
-        problem: Problem | Applied,
-        wire_bytes: Sequence[int | None],
-        limit_bytes: int,
-        control: Control,
-    ) -> Job:
-        """Plan an operation, and refuse it if it is past its own limit, unless that is 0.
+    def admit(
+        self, job: Job, control: Control, transit_bytes: int = 0, buffered_bytes: int = 0
+    ) -> "Admitted":
+        """Wait for a job's memory, and for `transit_bytes` in which its data travels.
 
-        `wire_bytes` has the length of each operand as it is sent, or None if it is resident.
+        `buffered_bytes` of that data are here already.
         """
-        plan = self._plans.get(problem, control)
-        operand_bytes = tuple(
-            memory_bytes(operand) if count is None else subbyte.memory_bytes(count, operand.dtype)
-            for count, operand in zip(wire_bytes, problem.operands, strict=True)
+        needed = job.upload_bytes + job.plan.work_bytes
+        beside_bytes = job.result_bytes if self._client_is_here else 0
+        is_cpu = self.budget is self.host_budget
+        # Always the host's memory first, so that two calls never wait for each other.
+        host = self.host_budget.reserve(
+            needed if is_cpu else job.host_bytes,
+            control,
+            extra_bytes=transit_bytes + job.spare_bytes * is_cpu,
+            beside_bytes=beside_bytes,
+            buffered_bytes=buffered_bytes,
         )
-        resident = sum(
-            n for n, count in zip(operand_bytes, wire_bytes, strict=True) if count is None
-        )
-        peak = sum(operand_bytes) + plan.work_bytes
-        if 0 < limit_bytes < peak:
-            raise ResourceExhausted(
-                f"this call needs {format_bytes(peak)} of memory, operands and result included, "
-                f"but its memory_limit is {format_bytes(limit_bytes)}"
+        try:
+            held = (
+                host
+                if is_cpu
+                else self.budget.reserve(needed, control, extra_bytes=job.spare_bytes)
             )
-        limit_bytes = limit_bytes or self.budget.limit_bytes + resident
-        if plan.wants_magnitudes and isinstance(problem, Problem):
-            # Leave room for the plan that small integers would get: in float32, or twice that.
-            ones = dataclasses.replace(problem, magnitudes=(1,) * len(wire_bytes))
-            roomy = 2 * self._plans.get(ones, control).work_bytes - problem.result.min_bytes
-            peak = max(peak, min(sum(operand_bytes) + roomy, limit_bytes))
-        return Job(problem, plan, operand_bytes, resident, peak, limit_bytes)
+        except BaseException:
+            host.release()
+            raise
+        return Admitted(self, job, control, held, host, transit_bytes)
 
-    @contextlib.contextmanager
-    def run(
-        self, job: Job, operands: Iterable[Source], control: Control, *, kept: bool = False
-    ) -> Iterator[Output]:
-        """Compute a job. Its operands' pieces are read only once there is memory for them."""
-        beside_bytes = _dense_bytes(job.plan.result) if self._client_is_here and not kept else 0
-        least = sum(job.operand_bytes) + job.plan.work_bytes - job.resident_bytes
-        # The room for a faster plan is taken only if resident tensors have left it.
-        wanted = max(least, min(job.peak_bytes - job.resident_bytes, self.budget.room_bytes))
-        with self.budget.reserve(wanted, control, beside_bytes) as held:
-            try:
-                output = self._compute(job, operands, held, control)
-            except MemoryError as error:
-                raise ResourceExhausted(f"the server ran out of memory: {error}") from None
-            held.resize(0 if output._base else len(output._buffer))
-            yield output
 
-    def _compute(
-        self, job: Job, operands: Iterable[Source], held: Reservation, control: Control
-    ) -> Output:
-        problem, plan = job.problem, job.plan
-        buffers: list[Buffer] = []
-        residents: dict[int, Resident] = {}
-        for operand, count, source in zip(
-            problem.operands, job.operand_bytes, operands, strict=True
-        ):
+class Admitted:
+    """A job that has its memory until its `with` block ends."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        job: Job,
+        control: Control,
+        held: Reservation,
+        host: Reservation,
+        transit_bytes: int,
+    ) -> None:
+        self._runner, self._job, self._control = runner, job, control
+        self._held, self._host, self._transit_bytes = held, host, transit_bytes
+        self._buffers: list[Buffer] = []
+        self._residents: dict[int, Resident] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._buffers.clear()
+        self._residents.clear()
+        if error:
+            # Its frames hold tensors, which must be gone before another call gets their memory.
+            traceback.clear_frames(error.__traceback__)
+        self._held.release()
+        if self._host is not self._held:
+            self._host.release()
+        if isinstance(error, MemoryError):
+            raise ResourceExhausted(f"the server ran out of memory: {error}") from None
+
+    def receive(self, operands: Iterable[Source]) -> None:
+        """Take in the operands."""
+        job, buffers = self._job, self._buffers
+        for number, source in enumerate(operands):
             if isinstance(source, Resident):
-                residents[len(buffers)] = source
+                self._residents[number] = source
                 buffers.append(source.buffer)
             else:
-                buffers.append(self.backend.upload(count, _as_stored(source, operand.dtype)))
-        uploaded = sum(job.operand_bytes) - job.resident_bytes
+                pieces = _as_stored(source, job.problem.operands[number].dtype)
+                buffers.append(self._holder(number).upload(job.operand_bytes[number], pieces))
+        self._runner.received_bytes += job.sent_bytes
+
+    def _holder(self, operand: int) -> Backend:
+        return self._runner.host if operand in self._job.room.streamed else self._runner.backend
+
+    def compute(self) -> Output:
+        """Compute, and give back all memory but the result's."""
+        runner, job, held = self._runner, self._job, self._held
+        problem, plan = job.problem, job.plan
         if plan.wants_magnitudes and isinstance(problem, Problem):
-            magnitudes = tuple(map(self._magnitude, buffers, problem.operands))
-            measured = dataclasses.replace(problem, magnitudes=magnitudes)
-            better = self._plans.get(measured, control)
-            if uploaded + better.work_bytes <= held.byte_count:
-                problem, plan = measured, better
+            problem, plan = self._measured(problem)
         refused: frozenset[GemmType] = frozenset()
         while True:
             start = time.perf_counter()
             try:
-                buffer = self.backend.run(plan, buffers, control.check)
+                buffer = self._run(plan)
+                break
             except Refused as refusal:
                 _log.debug("%s refused a shape; planning without it", refusal.kind)
                 refused |= {refusal.kind}
-            else:
-                seconds, base = time.perf_counter() - start, residents.get(plan.result.buffer)
-                return Output(plan, seconds, buffer, base, held, self.backend)
-            plan = self._plans.get(problem, control, refused)
-            needed = uploaded + plan.work_bytes
-            if needed + job.resident_bytes > job.limit_bytes or not held.resize(needed):
-                raise ResourceExhausted(
-                    "the GPU's library refused this shape, and the other way to compute it needs "
-                    f"{format_bytes(needed)} of memory, which is not free"
-                )
+            plan = self._without(problem, refused)
+        seconds, base = time.perf_counter() - start, self._residents.get(plan.result.buffer)
+        self._buffers.clear()
+        runner.flops += plan.flops
+        runner.sent_bytes += job.result_bytes
+        holder = runner.host if job.room.result_on_host else runner.backend
+        result_bytes = 0 if base or job.room.result_on_host else len(buffer)
+        transit_bytes = self._transit_bytes if held is self._host else 0
+        held.resize(min(held.byte_count, result_bytes + transit_bytes))
+        return Output(plan, seconds, buffer, base, held, holder)
 
-    def _magnitude(self, buffer: Buffer, descriptor: Descriptor) -> int | None:
+    def _run(self, plan: Plan) -> Buffer:
+        runner, control = self._runner, self._control
+        if not isinstance(plan, SlicedPlan):
+            return runner.backend.run(plan, self._buffers, control.check)
+        count = plan.slice_count
+
+        def report(done: int) -> None:
+            control.progress = (done, count)
+
+        report(0)
+        if not (plan.workers and runner.cluster):
+            return slices.run(runner.backend, plan, self._buffers, control.check, report)
+        from ..cluster import job
+
+        runner.backend.release_memory()
+        return job.run(runner.cluster, runner.backend, plan, self._buffers, control.check, report)
+
+    def _measured(self, problem: Problem) -> tuple[Problem, Plan]:
+        """Plan again, knowing how large the integers really are."""
+        job = self._job
+        magnitudes = tuple(map(self._magnitude, range(len(self._buffers))))
+        measured = dataclasses.replace(problem, magnitudes=magnitudes)
+        granted = self._held.byte_count - job.upload_bytes
+        room = job.room._replace(work_bytes=min(job.plan.work_bytes + job.spare_bytes, granted))
+        with contextlib.suppress(NoRoom):
+            better = self._runner.jobs.choose(measured, room, self._control)
+            # One that is cut for the workers is estimated as they would share it.
+            if better.seconds <= job.plan.seconds or not isinstance(better, SlicedPlan):
+                return measured, better
+        return problem, job.plan
+
+    def _magnitude(self, operand: int) -> int | None:
         """Bound an operand's integers by a power of two, so that similar calls share a plan."""
-        dtype = support.lanes_of(descriptor.dtype)
+        dtype = support.lanes_of(self._job.problem.operands[operand].dtype)
         if dtype.kind not in "iu":
             return None
-        least, greatest = self.backend.extremes(buffer, dtype)
+        least, greatest = self._holder(operand).extremes(self._buffers[operand], dtype)
         return 1 << (max(-least, greatest, 1) - 1).bit_length()
 
-
-def _dense_bytes(view: View) -> int:
-    return math.prod(view.sizes) * view.dtype.itemsize
+    def _without(self, problem: Problem | Applied, refused: frozenset[GemmType]) -> Plan:
+        job = self._job
+        try:
+            plan = self._runner.jobs.choose(problem, job.room, self._control, refused)
+            needed = job.upload_bytes + plan.work_bytes
+            if self._held.resize(needed):
+                return plan
+        except NoRoom as closest:
+            needed = job.upload_bytes + closest.work_bytes
+        raise ResourceExhausted(
+            "the GPU's library refused this shape, and the other way to compute it needs "
+            f"{format_bytes(needed)} of memory, which is not free"
+        )
 
 
 def _as_stored(pieces: Iterable[Bytes], dtype: DType) -> Iterable[Bytes]:

@@ -1,0 +1,172 @@
+"""One sliced plan as Dask tasks: totals of slices, added in a fixed tree, block by block."""
+
+import collections
+import contextlib
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple, TypeVar
+
+from einwire.tensor.errors import Cancelled, Error, Unavailable
+
+from ..backends.base import Backend, Buffer, Checkpoint, DeviceLost, Refused
+from ..backends.slices import Result
+from ..plan.slices import SlicedPlan
+from . import worker
+from .connection import Cluster
+
+_log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+# Dask reruns a dead worker's tasks itself. Operands that no worker has any more are sent again.
+_ATTEMPTS = 4
+_RETRY_S = 1.0
+_POLL_S = 0.01
+# A task is what a dead worker loses, and the step in which progress is shown.
+_TASK_S = 2.0
+_TASKS_PER_WORKER = 16
+_MOST_TASKS_PER_BLOCK = 2048
+
+
+class _Block(NamedTuple):
+    number: int
+    total: Any
+    # The tasks that have not been seen to finish, each with its count of slices.
+    running: list[tuple[Any, int]]
+
+
+def run(
+    cluster: Cluster,
+    backend: Backend,
+    plan: SlicedPlan,
+    operands: Sequence[Buffer],
+    checkpoint: Checkpoint,
+    report: Callable[[int], None],
+) -> Buffer:
+    """Run every slice on the workers, and put the result together here."""
+    job = _Job(cluster, backend, plan, operands, checkpoint, report)
+    for attempt in itertools.count(1):
+        try:
+            return job.attempt()
+        except (DeviceLost, Cancelled) as error:  # A worker's, unless the checkpoint agrees.
+            reason = type(error).__name__
+        except (Error, Refused, MemoryError):
+            raise
+        except Exception as error:  # Dask's errors have no narrower base.
+            reason = type(error).__name__
+        job.pause(_RETRY_S)
+        if attempt == _ATTEMPTS:
+            raise Unavailable(f"its workers failed {attempt} times, the last with {reason}")
+        _log.warning("sending a job to the workers again", extra={"reason": reason})
+    raise AssertionError
+
+
+class _Job:
+    def __init__(
+        self,
+        cluster: Cluster,
+        backend: Backend,
+        plan: SlicedPlan,
+        operands: Sequence[Buffer],
+        checkpoint: Checkpoint,
+        report: Callable[[int], None],
+    ) -> None:
+        self._cluster, self._backend, self._plan = cluster, backend, plan
+        self._checkpoint, self._report = checkpoint, report
+        on_host = {id(x): worker.to_host(backend, x, len(x)) for x in operands}
+        self._work = worker.Work(cluster.setup, plan, [on_host[id(x)] for x in operands])
+        self._result = Result(backend, plan, operands)
+        # Blocks are placed in order, so this says which are still to do.
+        self._placed_count = self._done_count = 0
+        tasks = max(_TASKS_PER_WORKER, plan.seconds / _TASK_S) * plan.workers
+        self._tasks = min(
+            math.ceil(tasks / plan.block_count), plan.sum_count, _MOST_TASKS_PER_BLOCK
+        )
+
+    def attempt(self) -> Buffer:
+        """Send the operands, and compute the blocks that are missing."""
+        plan, cluster = self._plan, self._cluster
+        while not cluster.is_ready:
+            self.pause(_POLL_S)
+        client = cluster.client
+        self._patiently(cluster.check_versions)
+        (work,) = self._patiently(
+            lambda: client.scatter([self._work], broadcast=True, direct=True, hash=False)
+        )
+        self._done_count = self._placed_count * plan.sum_count
+        waiting = iter(range(self._placed_count, plan.block_count))
+        ahead = max(4 * plan.workers // self._tasks, 2)
+        blocks: collections.deque[_Block] = collections.deque()
+        try:
+            while self._placed_count < plan.block_count:
+                for number in itertools.islice(waiting, ahead - len(blocks)):
+                    blocks.append(self._submit(client, work, number))
+                for block in blocks:
+                    self._note_finished(block)
+                if blocks[0].total.done():
+                    self._place(blocks[0].total)
+                    self._note_finished(blocks.popleft(), all_of_them=True)
+                else:
+                    self.pause(_POLL_S)
+        finally:
+            # Dask then drops the operands, and cancels whatever is still running.
+            for block in blocks:
+                for future in (block.total, *(task for task, _ in block.running)):
+                    future.release()
+            work.release()
+        return self._result.buffer
+
+    def _submit(self, client: Any, work: Any, number: int) -> _Block:
+        count = self._plan.sum_count
+        edges = [number * count + count * task // self._tasks for task in range(self._tasks + 1)]
+        running = []
+        for first, stop in itertools.pairwise(edges):
+            self._checkpoint()
+            task = client.submit(worker.add_slices, work, first, stop, pure=False, priority=-first)
+            running.append((task, stop - first))
+        level = [task for task, _ in running]
+        while len(level) > 1:
+            # Before any slice, so that totals do not pile up.
+            sums = [
+                client.submit(worker.add_totals, work, number, *pair, pure=False, priority=1)
+                for pair in zip(level[::2], level[1::2], strict=False)
+            ]
+            level = sums + level[2 * len(sums) :]
+        return _Block(number, level[0], running)
+
+    def _note_finished(self, block: _Block, *, all_of_them: bool = False) -> None:
+        """Count finished tasks and drop them, so that Dask frees each total once it is added."""
+        still: list[tuple[Any, int]] = []
+        for task, count in block.running:
+            if all_of_them or task.status == "finished":
+                self._done_count += count
+            else:
+                still.append((task, count))
+        block.running[:] = still
+        self._report(self._done_count)
+
+    def _place(self, future: Any) -> None:
+        total = self._patiently(future.result)
+        buffer = self._backend.upload(len(total), [total.data])
+        del total
+        self._result.place(self._placed_count, buffer, self._checkpoint)
+        self._placed_count += 1
+
+    def pause(self, seconds: float) -> None:
+        """Wait, unless the call is no longer wanted or the cluster has gone."""
+        self._checkpoint()
+        self._cluster.check_alive()
+        time.sleep(seconds)
+
+    def _patiently(self, call: Callable[[], _T]) -> _T:
+        """Make one of Dask's blocking calls, which a frozen peer would never let return."""
+        with contextlib.ExitStack() as cleanup:
+            thread = futures.ThreadPoolExecutor(1, "einwire-dask")
+            cleanup.callback(thread.shutdown, wait=False)
+            running = thread.submit(call)
+            while not futures.wait([running], 10 * _POLL_S).done:
+                self.pause(0)
+            return running.result()
