@@ -173,6 +173,7 @@ def test_idle_streams_close_and_the_client_goes_on(server, monkeypatch):
 def test_progress(client, capsys, monkeypatch):
     ones = np.ones(1 << 19)
     monkeypatch.setattr(_progress, "_DELAY_S", 0)
+    monkeypatch.setattr(_progress, "_REDRAW_S", 0)
     client.einsum("i->i", ones)
     assert capsys.readouterr().err == ""
     np.testing.assert_array_equal(client.einsum("i->i", ones, progress=True), ones)

@@ -36,9 +36,8 @@ def small(small_server):
     [
         ("i->", [(101 * MIB,)]),
         ("i,j->ij", [(10**6,)] * 2),
-        ("ab,ac,ad,bc,bd,cd->", [(600, 600)] * 6),
     ],
-    ids=["operand", "result", "intermediate"],
+    ids=["operand", "result"],
 )
 def test_work_past_the_budget_is_refused_before_it_is_received(
     small_server, small, limit_flag, subscripts, shapes

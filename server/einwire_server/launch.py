@@ -9,6 +9,7 @@ import queue
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 import urllib.parse
 from collections.abc import Iterator, Mapping
@@ -85,6 +86,7 @@ def serve_privately(folder: str, flags: Mapping[str, str]) -> None:
         sys.stdin.buffer.read()
         end(0)
 
+    tempfile.tempdir = folder
     watcher = threading.Thread(target=end_with_client)
     watcher.start()
     try:

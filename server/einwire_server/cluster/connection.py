@@ -4,6 +4,7 @@ import contextlib
 import logging
 import pkgutil
 import re
+import sys
 import tempfile
 import threading
 import time
@@ -107,7 +108,7 @@ class Cluster:
     @property
     def is_ready(self) -> bool:
         """Whether there was a worker when the scheduler was last asked."""
-        return not self._problem
+        return not self._problem and self.client.status == "running"
 
     def check_alive(self) -> None:
         """Raise if there has been nothing to compute on for a while."""
@@ -131,6 +132,8 @@ def _start_workers(count: int, cleanup: contextlib.ExitStack) -> str:
     """Dask's ports run whatever they are sent, and by default some listen on every interface."""
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="einwire-dask-"))
     dask.config.set({"temporary-directory": folder})
+    # The server exits without unwinding, and the helper that cleans up after it would say so.
+    sys.warnoptions.append("ignore::UserWarning:multiprocessing.resource_tracker")
     cluster = distributed.LocalCluster(
         host="127.0.0.1",
         protocol="tcp://",
