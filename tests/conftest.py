@@ -7,6 +7,7 @@ import pytest
 
 import einwire
 from einwire.v1.service_pb2_grpc import TensorServiceStub
+from einwire_server.backends.cpu import CpuBackend
 from servers import GPU_MODEL, running
 
 hypothesis.settings.register_profile(
@@ -42,6 +43,14 @@ def pytest_configure(config):
         sys.path.insert(0, str(GPU_MODEL))
         os.environ["PYTHONPATH"] = str(GPU_MODEL)
     os.environ["EINWIRE_DEVICE"] = device.removesuffix("-model")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """A CPU backend with its kernels. Every server then finds them in the cache."""
+    backend = CpuBackend(2)
+    backend.load_kernels(wait=True)
+    return backend
 
 
 @pytest.fixture(scope="session")

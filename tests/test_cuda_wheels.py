@@ -24,7 +24,7 @@ if GPU_MODEL in Path(cupy.__file__).parents:
 from cuda.pathfinder import find_nvidia_header_directory  # noqa: E402
 from cupy.cuda import cublas, nvrtc, runtime  # noqa: E402
 
-from einwire_server.backends import cutensor, gpu_blas, gpu_kernels  # noqa: E402
+from einwire_server.backends import cutensor, gpu_blas, gpu_kernels, gpu_permute  # noqa: E402
 
 without_gpu = pytest.mark.skipif(cupy.cuda.is_available(), reason="passes made-up addresses")
 KINDS = tables.cuda_engine(90, cutensor=True).gemm_types
@@ -180,9 +180,21 @@ def test_every_kernel_compiles_for_every_type():
             kernel(f"{x} x, {x} y, {x}& a", body)
     own = Path(cupy._core.__file__).with_name("include")
     folders = [own, *(own / "cupy/_cccl").iterdir(), find_nvidia_header_directory("cudart")]
-    program = nvrtc.createProgram("\n".join(lines), "kernels.cu", [], [])
+    compile_for("sm_90", "\n".join(lines), *(f"-I{folder}" for folder in folders))
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("itemsize", [1, 2, 4, 8, 16])
+def test_the_permute_kernel_compiles_and_stays_in_registers(itemsize, architecture):
+    log = compile_for(architecture, gpu_permute.source(itemsize), "--ptxas-options=-v")
+    assert "0 bytes stack frame, 0 bytes spill stores" in log
+
+
+def compile_for(architecture, source, *options):
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
-        nvrtc.compileProgram(program, ["-arch=sm_90", "--std=c++17", *(f"-I{f}" for f in folders)])
+        nvrtc.compileProgram(program, [f"-arch={architecture}", "--std=c++17", *options])
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))
     assert nvrtc.getCUBIN(program)
+    return nvrtc.getProgramLog(program)

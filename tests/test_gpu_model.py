@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -59,6 +60,14 @@ def test_every_transposition_and_batch_position(modelled, a, dtype):
 def test_a_transfer_longer_than_the_ring_of_pinned_chunks(modelled):
     counting = np.arange(5_000_001)
     np.testing.assert_array_equal(modelled.einsum("i,->i", counting, 3), 3 * counting)
+
+
+def test_more_downloads_at_once_than_pinned_chunks(modelled):
+    counting = np.arange(700_001)
+    with ThreadPoolExecutor(20) as pool:
+        results = pool.map(lambda n: modelled.einsum("i,->i", counting, n, timeout=120), range(20))
+        for n, result in enumerate(results):
+            np.testing.assert_array_equal(result, n * counting)
 
 
 @pytest.mark.parametrize("model", ["cuda", "rocm"])
@@ -127,6 +136,12 @@ def test_a_route_that_fails_its_self_check_is_withdrawn():
         assert not client.supports("float32", dtype="bfloat16")
         with pytest.raises(einwire.Unsupported, match="withdrew bfloat16"):
             client.einsum("ij->", SQUARE.astype("bfloat16"))
+
+
+def test_plain_copies_serve_if_the_permute_kernel_fails_its_self_check():
+    with serving("broken-permute") as client:
+        assert "withdrew permute kernel" in str(client.capabilities())
+        np.testing.assert_array_equal(client.einsum("ij->ji", SQUARE, order="C"), SQUARE.T)
 
 
 def test_the_doctor_reports_a_failure():

@@ -408,3 +408,12 @@ def test_tensors_go_with_a_lost_client_and_stay_with_a_quiet_one():
             for each in clients:
                 each.kill()
                 each.communicate()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("subscripts", ["ijk->kij", "ijk->ijk", "ijk->kji", "ijk->ki"])
+def test_a_kept_result_has_the_order_asked_for(client, subscripts, order):
+    array = np.arange(24.0).reshape(2, 3, 4)
+    got = client.einsum(subscripts, client.put(array), order=order).numpy()
+    np.testing.assert_array_equal(got, np.einsum(subscripts, array))
+    assert got.flags[order]

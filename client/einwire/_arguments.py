@@ -89,11 +89,12 @@ def _read_path(steps: Sequence[Any]) -> Path:
         ) from None
 
 
-def read_order(order: Any, arrays: Sequence[Array]) -> str:
+def read_order(order: Any, operands: Sequence[Any]) -> str:
     """Return "C", "F" or "K"."""
     name = "K" if order is None else order.upper() if isinstance(order, str) else None
     if name == "A":
-        return "F" if all(array.flags.f_contiguous for array in arrays) else "C"
+        is_f = all(isinstance(x, np.ndarray) and x.flags.f_contiguous for x in operands)
+        return "F" if is_f else "C"
     if name not in ("C", "F", "K"):
         raise InvalidArgument(f"order must be 'C', 'F', 'A' or 'K', not {quoted(order)}")
     return name

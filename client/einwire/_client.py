@@ -85,7 +85,6 @@ class Client:
             out=out,
             order=order,
             casting=casting,
-            keep=keep,
         )
         return self._executor.submit(call, keep=keep, timeout=timeout, progress=progress)
 

@@ -5,13 +5,14 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
 from ._endpoint import Endpoint
+from ._gate import gate
 from ._streams import Stream, StreamPool
 from .tensor.errors import Error
 from .v1.service_pb2_grpc import TensorServiceStub
@@ -86,14 +87,15 @@ class Connection:
     def ask(self, method: str, question: object, timeout_s: float | None) -> Any:
         """Make a unary call."""
         self.count(trips=1)
-        link = self._link()
-        try:
-            return getattr(link.stub, method)(
-                question, timeout=timeout_s, metadata=self._endpoint.metadata
-            )
-        except grpc.RpcError as failure:
-            failure.__traceback__ = None
-            raise link.translate(failure) from None
+        with gate:
+            link = self._link()
+            try:
+                return getattr(link.stub, method)(
+                    question, timeout=timeout_s, metadata=self._endpoint.metadata
+                )
+            except grpc.RpcError as failure:
+                failure.__traceback__ = None
+                raise link.translate(failure) from None
 
     def start(self, method: str, question: object) -> Any:
         """Start a unary call, and return its future."""
@@ -114,10 +116,12 @@ class Connection:
         """Return the statistics."""
         return Stats(*self._process().counts)
 
-    def lend_stream(self, timeout_s: float | None) -> contextlib.AbstractContextManager[Stream]:
+    @contextlib.contextmanager
+    def lend_stream(self, timeout_s: float | None) -> Iterator[Stream]:
         """Lend a stream for one round trip."""
         self.count(trips=1)
-        return self._link().streams.lend(timeout_s)
+        with gate, self._link().streams.lend(timeout_s) as stream:
+            yield stream
 
     def close_idle_streams(self) -> bool:
         """Close the streams that no call is using, and say whether there were any."""

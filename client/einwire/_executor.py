@@ -1,6 +1,5 @@
 """Sending calls: at once or through the queue, to download their results or to keep them."""
 
-import contextvars
 import functools
 import os
 import sys
@@ -11,10 +10,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from . import _arguments
+from . import _arguments, _operations
 from ._call import Call, LastRun, decode_run
 from ._connection import Connection
 from ._endpoint import Endpoint
+from ._gate import gate
 from ._handle import Handle
 from ._progress import Progress
 from ._session import Queued, Session
@@ -29,11 +29,6 @@ _QUEUED_HEADER_BYTES = 1 << 18
 # What gRPC's threads take to wind up the calls that were just closed.
 _SETTLE_S = 0.02
 
-# Set by the asyncio client, whose calls run on many threads.
-shared_last_run: contextvars.ContextVar[LastRun | None] = contextvars.ContextVar(
-    "last_run", default=None
-)
-
 
 class Executor:
     """What a client and its tensors share. It closes when neither is left."""
@@ -46,6 +41,8 @@ class Executor:
         on_close: Callable[[], None] | None,
     ) -> None:
         self.tensor_class = tensor_class
+        # Set by the asyncio client, whose calls run on many threads.
+        self.shared_last_run: LastRun | None = None
         self._timeout_s = _arguments.read_timeout(timeout)
         self.connection = Connection(endpoint, on_close)
         # By process: a forked child reads its parent's tensors, and keeps its own apart.
@@ -64,7 +61,7 @@ class Executor:
     @property
     def last_run(self) -> LastRun:
         """This thread's."""
-        found: LastRun = shared_last_run.get() or vars(self._this_thread).setdefault(
+        found: LastRun = self.shared_last_run or vars(self._this_thread).setdefault(
             "last_run", LastRun()
         )
         return found
@@ -150,6 +147,8 @@ class Executor:
             except BaseException:
                 tensor.__del__()
                 raise
+        if axes := call.request.restore:
+            return self.submit(_operations.apply("transpose", [tensor], axes, None))
         return tensor
 
     def _download(self, call: Call, timeout: float | None, progress: bool) -> None:
@@ -249,17 +248,20 @@ def _before_fork() -> None:
         if session := executor._sessions.get(os.getpid()):
             session.pause()
             _paused.append(session)
-    if sum(executor.connection.close_idle_streams() for executor in executors) or _paused:
+    waited = gate.close()
+    if sum(executor.connection.close_idle_streams() for executor in executors) or _paused or waited:
         time.sleep(_SETTLE_S)
 
 
 def _after_fork_in_parent() -> None:
+    gate.open()
     while _paused:
         _paused.pop().resume()
     _fork_lock.release()
 
 
 def _after_fork_in_child() -> None:
+    gate.open(in_child=True)
     _paused.clear()
     for executor in _executors:
         executor._lock = threading.Lock()

@@ -48,7 +48,7 @@ def einsum(
     """`Client.einsum`, on the client that the operands belong to."""
     executor = executor_of([*operands, options.get("out")])
     assert executor is not None
-    call = _operations.einsum(operands, keep=keep, **options)
+    call = _operations.einsum(operands, **options)
     return executor.submit(call, keep=keep, timeout=timeout, progress=progress)
 
 

@@ -29,19 +29,13 @@ def einsum(
     out: Array | None = None,
     order: Any = "K",
     casting: Casting = "safe",
-    keep: bool | None = None,
     convert: Callable[[Any, str], Any] = as_operand,
 ) -> Call:
     """Prepare `Client.einsum`."""
     notation, given = _arguments.split_operands(arguments)
     dtypes.check_casting(casting)
     operands = [convert(operand, f"operand {i}") for i, operand in enumerate(given)]
-    here = [operand for operand in operands if isinstance(operand, np.ndarray)]
-    order = _arguments.read_order(order, here)
-    # The layout of a tensor that stays on the server is the server's business.
-    if keep or (keep is None and any(isinstance(operand, Handle) for operand in operands)):
-        order = "K"
-    output = _output(dtype, compute, memory_limit, out, order)
+    output = _output(dtype, compute, memory_limit, out, _arguments.read_order(order, operands))
     if output.dtype is not None:
         operands = [
             _arguments.cast_if_unsendable(operand, output.dtype, casting, f"operand {i}")
@@ -58,7 +52,7 @@ def explain(arguments: Sequence[Any], **options: Any) -> Call:
     def convert(operand: Any, what: str) -> Any:
         return operand if isinstance(operand, Descriptor) else as_operand(operand, what)
 
-    return einsum(arguments, keep=False, convert=convert, **options)
+    return einsum(arguments, convert=convert, **options)
 
 
 def apply(

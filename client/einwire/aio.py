@@ -15,7 +15,6 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from . import _client, _remote, _streams
 from ._call import LastRun
-from ._executor import shared_last_run
 from .tensor.dtypes import Array
 
 __all__ = ["Client", "RemoteTensor", "connect", "local"]
@@ -47,11 +46,7 @@ def _awaited(
 ) -> Callable[Concatenate["Client", _P], Coroutine[Any, Any, _T]]:
     @functools.wraps(method)
     async def call(self: "Client", /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
-        def run() -> _T:
-            shared_last_run.set(self._last_run)
-            return method(self._opening.result(), *arguments, **keywords)
-
-        return await _on_thread(run)
+        return await _on_thread(lambda: method(self._opening.result(), *arguments, **keywords))
 
     return call
 
@@ -77,10 +72,10 @@ class Client:
         def opened() -> _client.Client:
             client = open_client()
             client._executor.tensor_class = RemoteTensor
+            client._executor.shared_last_run = LastRun()
             return client
 
         self._opening = _threads(os.getpid()).submit(opened)
-        self._last_run = LastRun()
 
     einsum = _awaited(_client.Client.einsum)
     contract = _awaited(_client.Client.contract)

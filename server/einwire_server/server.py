@@ -98,7 +98,13 @@ class Server:
         self, settings: Settings, cleanup: contextlib.ExitStack, *, private: bool
     ) -> Runner:
         machine.tune_allocator()
-        backend = backends.start_backend(settings.device, settings.threads or machine.core_count())
+        has_workers = bool(settings.workers or settings.scheduler)
+        backend = backends.start_backend(
+            settings.device,
+            settings.threads or machine.core_count(),
+            # Workers then find the kernels in the cache.
+            settled=has_workers or not settings.autotune,
+        )
         backend.on_lost = self._lose_device
         device_bytes = settings.device_bytes(backend.device.memory_bytes)
         budget = host = Budget(settings.host_bytes, "--memory-limit", machine.available_bytes)
@@ -106,7 +112,7 @@ class Server:
             backend.limit_memory(device_bytes)
             budget = Budget(device_bytes, "--device-memory-limit")
         workers = None
-        if settings.workers or settings.scheduler:
+        if has_workers:
             workers = cluster.open_cluster(
                 backend, settings.workers, settings.scheduler, settings.threads
             )

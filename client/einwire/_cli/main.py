@@ -1,6 +1,7 @@
 """Parses the command line, and turns any failure into one line and an exit status."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
+    # gRPC would write a line of its own, not in JSON, for each failed TLS handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     try:
         arguments.run(arguments)
     except (Error, OSError, MemoryError) as error:

@@ -58,10 +58,12 @@ def read_identity(cert: File | None, key: File | None) -> tuple[bytes, bytes]:
 
     # The ssl module reads only files, and the user's own may be pipes or in another encoding.
     with tempfile.TemporaryDirectory() as folder:
-        both = Path(folder, "identity.pem")
-        both.write_bytes(b"\n".join(pair))
+        key_copy, cert_copy = Path(folder, "key.pem"), Path(folder, "cert.pem")
+        key_copy.write_bytes(pair[0])
+        cert_copy.write_bytes(pair[1])
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(both, password=no_password)
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(cert_copy, key_copy, no_password)
         except ssl.SSLError:
             raise InvalidArgument(
                 f"{cert} and {key} are not a PEM certificate and its own private key"

@@ -12,14 +12,19 @@ from .cpu import CpuBackend
 _log = logging.getLogger(__name__)
 
 
-def start_backend(device: str, threads: int) -> Backend:
-    """Return a backend that is ready to serve: checked if it is a GPU, and calibrated."""
+def start_backend(device: str, threads: int, *, settled: bool) -> Backend:
+    """Return a backend that is ready to serve: checked if it is a GPU, and calibrated.
+
+    Unless it must be `settled`, the CPU's kernels may arrive later, and its plans change then.
+    """
     backend = open_backend(device, threads)
     for note in backend.notes:
         _log.info("%s", note)
     if backend.device.kind != "cpu":
         selfcheck.withdraw_failures(backend)
     backend.engine = calibration.calibrated(backend)
+    if isinstance(backend, CpuBackend):
+        backend.load_kernels(wait=settled)
     return backend
 
 

@@ -77,8 +77,10 @@ def calibrated(backend: Backend) -> Engine:
 
     side = math.isqrt(most_bytes // 4)
     square = np.ones((side, side), dtypes.FLOAT32)
-    engine = scaled(_MEMORY_RATES, slowdown(None, "ij,ij->ij", [square, square]))
-    engine = scaled(_LOOP_RATES, slowdown(None, "ij->ji", [square]))
+    engine = scaled(_MEMORY_RATES, memory := slowdown(None, "ij,ij->ij", [square, square]))
+    # The permute kernel would take this probe, and say nothing of plain strided loops.
+    loops = memory if engine.has_permute else slowdown(None, "ij->ji", [square])
+    engine = scaled(_LOOP_RATES, loops)
 
     # Products with the same inputs and precision run on the same hardware, in any library.
     factors: dict[object, float] = {}

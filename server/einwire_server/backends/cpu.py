@@ -4,12 +4,14 @@ BLAS is held at one thread. Its own threading helps only inside one large matrix
 tiles also spread copies, batches of small products and element-wise work over the cores.
 """
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from types import EllipsisType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import threadpoolctl
@@ -20,20 +22,26 @@ from einwire.wire.arrays import fill
 from einwire.wire.frames import Bytes
 
 from .. import machine
+from ..plan import native
 from ..plan.cost import moves_runs
 from ..plan.engine import Engine, GemmType, Rates
 from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
 from . import conversions, shared_steps
 from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
+from .native import binding
+
+_log = logging.getLogger(__name__)
 
 _LINE_BYTES = 64
+_MOST_NATIVE_BYTES_PER_S = 440e9
 # NumPy's ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more
 # than it saves at the default of 8192.
 _UFUNC_BUFFER_ELEMENTS = 1024
 _LOOKUP_ELEMENTS = 1 << 14
 
-# A kernel, and its arrays with the loop's axes in front.
-_Call: TypeAlias = tuple[Callable[..., object], list[Array]]
+# Carries out a step for the tile at a position.
+_Call: TypeAlias = Callable[[Sequence[int]], object]
+_Kernels: TypeAlias = Mapping[str, Callable[..., None]]
 
 
 def cpu_engine(threads: int) -> Engine:
@@ -83,6 +91,24 @@ def cpu_engine(threads: int) -> Engine:
     )
 
 
+def with_kernels(engine: Engine) -> Engine:
+    """Return the table once the compiled kernels are there."""
+    own = (
+        dataclasses.replace(
+            kind,
+            # BLAS is a little faster at its best, and may have wider vectors.
+            flops_per_s=min(
+                0.95 * kind.flops_per_s, _MOST_NATIVE_BYTES_PER_S / kind.inputs.itemsize
+            ),
+            contracts=True,
+            is_native=True,
+        )
+        for kind in engine.gemm_types
+        if kind.inputs in native.PRODUCT_TYPES
+    )
+    return dataclasses.replace(engine, gemm_types=(*engine.gemm_types, *own), has_native=True)
+
+
 class CpuBackend(Backend):
     """Runs plans in host memory."""
 
@@ -94,9 +120,32 @@ class CpuBackend(Backend):
         self.device = Device("cpu", machine.processor_name(), machine.total_bytes(), libraries)
         self.notes = []
         self.engine = cpu_engine(threads)
+        self._kernels: _Kernels = {}
         # The caller's thread computes too.
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
         threadpoolctl.threadpool_limits(1, user_api="blas")
+
+    def load_kernels(self, *, wait: bool) -> None:
+        """Take up the compiled kernels: later, unless they are cached or waited for."""
+        from .native import loading
+
+        def take(library: loading.Library) -> None:
+            self._library, self._kernels = library, library.kernels
+            self.engine = with_kernels(self.engine)
+
+        def compile_and_take() -> None:
+            try:
+                take(loading.compiled())
+            except (OSError, RuntimeError, ValueError) as error:
+                self.notes.append(f"NumPy's loops serve, as the kernels did not compile: {error}")
+                _log.warning("%s", self.notes[-1])
+
+        if library := loading.cached():
+            take(library)
+        elif wait:
+            compile_and_take()
+        else:
+            threading.Thread(target=compile_and_take, name="einwire-compile", daemon=True).start()
 
     def allocate(self, byte_count: int) -> Buffer:
         return _allocate(byte_count)
@@ -117,7 +166,7 @@ class CpuBackend(Backend):
         return run_stages(plan, operands, _allocate, functools.partial(self._run_stage, checkpoint))
 
     def _run_stage(self, checkpoint: Checkpoint, stage: Stage, buffers: dict[int, Buffer]) -> None:
-        work = _StageRun(stage, buffers, checkpoint)
+        work = _StageRun(stage, buffers, checkpoint, self._kernels)
         if stage.threads == 1:
             work.take_tiles()
             return
@@ -134,7 +183,10 @@ class CpuBackend(Backend):
 class _StageRun:
     """A stage's tiles, which threads take one at a time until none are left."""
 
-    def __init__(self, stage: Stage, buffers: dict[int, Buffer], checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, stage: Stage, buffers: dict[int, Buffer], checkpoint: Checkpoint, kernels: _Kernels
+    ) -> None:
+        self._kernels = kernels
         self._stage, self._buffers, self._checkpoint = stage, buffers, checkpoint
         self._tickets = [itertools.count() for _ in stage.loops]
         self._failed = False
@@ -157,19 +209,33 @@ class _StageRun:
         while (ticket := next(tickets)) < tiles and not self._failed:
             self._checkpoint()
             calls = calls or [self._bind(step, loop.counts, scratch) for step in loop.steps]
-            index: tuple[int | EllipsisType, ...] = (*loop.position(ticket), ...)
-            for kernel, arrays in calls:
-                kernel(*[array[index] for array in arrays])
+            position = loop.position(ticket)
+            for call in calls:
+                call(position)
 
     def _bind(self, step: Step, counts: tuple[int, ...], scratch: Buffer) -> _Call:
         arrays = [
             _array(view, counts, scratch if view.buffer == SCRATCH else self._buffers[view.buffer])
             for view in (*step.sources, step.target)
         ]
+        if self._kernels and (found := binding.call_of(step)) and found[0] in self._kernels:
+            name, numbers, swapped = found
+            if swapped:
+                arrays[:2] = arrays[1::-1]
+            workspace = _array(step.workspace, (), scratch).ctypes.data if step.workspace else 0
+            return binding.bound(self._kernels[name], numbers, arrays, workspace, len(counts))
         if moves_runs(step):
             run = np.dtype((np.void, step.target.sizes[-1] * step.target.dtype.itemsize))
             arrays = [array.view(run)[..., 0] for array in arrays]
-        return _kernel(step), arrays
+        kernel = _kernel(step)
+        if not counts:
+            return lambda _: kernel(*arrays)
+
+        def call(position: Sequence[int]) -> None:
+            index: Any = (*position, ...)
+            kernel(*[array[index] for array in arrays])
+
+        return call
 
 
 def _allocate(byte_count: int) -> Array:
@@ -217,6 +283,7 @@ _KERNELS: dict[Op, Callable[..., object]] = {
     Op.MULTIPLY: np.multiply,
     Op.TAKE: functools.partial(shared_steps.take, np),
     Op.REDUCE: _reduce,
+    Op.CONTRACT: _reduce,
     Op.GEMM: np.matmul,
 }
 

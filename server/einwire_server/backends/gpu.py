@@ -21,8 +21,9 @@ from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import Error
 from einwire.wire.frames import Bytes
 
+from ..plan.permute import as_permute
 from ..plan.steps import SCRATCH, Op, Plan, Stage, Step
-from . import gpu_blas, gpu_tables
+from . import gpu_blas, gpu_kernels, gpu_tables
 from .base import (
     Backend,
     Buffer,
@@ -33,7 +34,6 @@ from .base import (
     run_stages,
     whole_elements,
 )
-from .gpu_kernels import Kernels
 from .gpu_transfer import Transfers
 
 PLATFORM = "rocm" if runtime.is_hip else "cuda"
@@ -50,6 +50,8 @@ _RUN_AHEAD_S = 0.5
 _UNPLANNED_BYTES = 32 << 20
 _POLL_S = 0.1
 
+_as_permute = functools.lru_cache(1024)(as_permute)
+
 
 def device_count() -> int:
     """Return how many GPUs this process can see."""
@@ -63,7 +65,8 @@ class _Worker:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         # The estimated time of what has been launched since the stream was last idle.
         self.ahead_s = 0.0
-        self._kernels = Kernels()
+        self.has_permute = False
+        self._kernels = gpu_kernels.Kernels()
         with self.stream:
             self.blas = gpu_blas.create_handle()
 
@@ -100,6 +103,8 @@ class _Worker:
         elif step.workspace:
             workspace = buffers[SCRATCH].data.ptr + step.workspace.offset
             self._cutensor.contract(step, addresses, workspace)
+        elif self.has_permute and (copy := _as_permute(step)):
+            gpu_kernels.permute(copy, step.target.dtype.itemsize, addresses)
         else:
             self._kernels.launch(step, pointers)
 
@@ -192,7 +197,7 @@ class GpuBackend(Backend):
         try:
             with self._watching(), self._device, worker.stream:
                 worker.stream.wait_event(self._transfers.uploaded())
-                worker.ahead_s = 0.0
+                worker.ahead_s, worker.has_permute = 0.0, self.engine.has_permute
                 try:
                     yield worker
                 finally:

@@ -1,5 +1,6 @@
 """The steps other than products, as CuPy kernels."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import cupy
@@ -8,8 +9,9 @@ import numpy as np
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
+from ..plan.permute import Permute
 from ..plan.steps import Op, Step, View
-from . import conversions, shared_steps
+from . import conversions, gpu_permute, shared_steps
 
 SUM_OF_PRODUCTS = cupy.ReductionKernel(
     "T x, T y", "T z", "x * y", "a + b", "z = a", "0", "einwire_sum_of_products"
@@ -67,6 +69,17 @@ class Kernels:
             NARROW(source, self._tables[new,], target)
         else:
             cupy.copyto(target, source, casting="unsafe")
+
+
+def permute(copy: Permute, itemsize: int, addresses: Sequence[int]) -> None:
+    """Launch the permute kernel, from the first address to the second."""
+    arguments = (*map(np.uint64, addresses), gpu_permute.shape_of(copy))
+    _permute_kernel(itemsize)((copy.tile_count,), (gpu_permute.THREAD_COUNT,), arguments)
+
+
+@functools.cache
+def _permute_kernel(itemsize: int) -> cupy.RawKernel:
+    return cupy.RawKernel(gpu_permute.source(itemsize), gpu_permute.NAME)
 
 
 def _array(view: View, pointer: cupy.cuda.MemoryPointer) -> cupy.ndarray:

@@ -127,6 +127,7 @@ _GPU = Engine(
     # CuPy's pool rounds blocks up to this.
     allocation_slack_bytes=512,
     reduces_into_temporary=True,
+    has_permute=True,
 )
 
 

@@ -1,7 +1,9 @@
 """Copies between the network and a GPU, through pinned memory so that the two overlap."""
 
+import collections
 import contextlib
 import queue
+import threading
 from collections.abc import Iterable, Iterator
 
 import cupy
@@ -13,6 +15,8 @@ from .base import Buffer
 
 # Every transfer shares these, so pinned memory, which CuPy's pool would never bound, stays fixed.
 _SLOT_COUNT = 16
+# Only these few downloads hold slots while their clients read, so slow ones cannot take them all.
+_READ_AHEAD_COUNT = 6
 
 
 class _Slot:
@@ -35,11 +39,11 @@ class Transfers:
         self._slots: queue.SimpleQueue[_Slot] = queue.SimpleQueue()
         for _ in range(_SLOT_COUNT):
             self._slots.put(_Slot())
+        self._read_aheads = threading.Semaphore(_READ_AHEAD_COUNT)
 
     @contextlib.contextmanager
-    def _slot(self) -> Iterator[_Slot]:
-        """Lend a slot for one chunk only, so that a slow client never holds one."""
-        slot = self._slots.get()
+    def _lent(self, slot: _Slot) -> Iterator[_Slot]:
+        """Wait until the GPU has finished with a slot, and give it back afterwards."""
         try:
             with self._device:
                 slot.done.synchronize()
@@ -57,7 +61,7 @@ class Transfers:
         for piece in pieces:
             for start in range(0, len(piece), CHUNK_BYTES):
                 chunk = piece[start : start + CHUNK_BYTES]
-                with self._slot() as slot:
+                with self._lent(self._slots.get()) as slot:
                     slot.view[: len(chunk)] = chunk
                     (buffer.data + at).copy_from_host_async(slot.address, len(chunk), self._stream)
                     slot.done.record(self._stream)
@@ -71,12 +75,26 @@ class Transfers:
         return event
 
     def download(self, buffer: Buffer, byte_count: int) -> Iterator[bytes]:
-        """Yield a finished buffer's bytes. gRPC sends each chunk while the next is fetched."""
-        for start in range(0, byte_count, CHUNK_BYTES):
-            length = min(CHUNK_BYTES, byte_count - start)
-            with self._slot() as slot:
-                (buffer.data + start).copy_to_host_async(slot.address, length, self._stream)
-                slot.done.record(self._stream)
-                slot.done.synchronize()
-                chunk = bytes(slot.view[:length])
-            yield chunk
+        """Yield a finished buffer's bytes. Each chunk is fetched while the one before is sent."""
+        ahead = self._read_aheads.acquire(blocking=False)
+        fetching: collections.deque[tuple[_Slot, int]] = collections.deque()
+        try:
+            for start in range(0, byte_count, CHUNK_BYTES):
+                slot, length = self._slots.get(), min(CHUNK_BYTES, byte_count - start)
+                fetching.append((slot, length))
+                with self._device:
+                    (buffer.data + start).copy_to_host_async(slot.address, length, self._stream)
+                    slot.done.record(self._stream)
+                if len(fetching) > ahead:
+                    yield self._collect(*fetching.popleft())
+            while fetching:
+                yield self._collect(*fetching.popleft())
+        finally:
+            for slot, _ in fetching:
+                self._slots.put(slot)
+            if ahead:
+                self._read_aheads.release()
+
+    def _collect(self, slot: _Slot, length: int) -> bytes:
+        with self._lent(slot):
+            return bytes(slot.view[:length])

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -33,14 +33,23 @@ _PRODUCTS = (
     "k,k->",
 )
 _LOOPS = ("ik,k->i", "bik->ki", "ibk->kib", "ik,ki->ik", "i,j->ji", "ikk->i", "ik->")
+_PERMUTE = "permute kernel"
+# Ragged tiles of a transposition, of a copy whose innermost axis stays, and of short axes.
+_PERMUTES = (
+    ("ijk->kij", (3, 70, 130)),
+    ("ijk->jik", (9, 11, 70)),
+    ("ijklm->mkjli", (3, 5, 7, 9, 6)),
+)
 # The relative error of one product in each compute type.
 _UNITS = {"float16": 2**-10, "bfloat16": 2**-7, "tf32": 2**-9, "float32": 2**-22, "float64": 2**-51}
+
+Route: TypeAlias = DType | GemmType | str
 
 
 class Finding(NamedTuple):
     """The outcome of checking one type or product."""
 
-    route: DType | GemmType
+    route: Route
     cases: int
     # None if it passed.
     problem: str | None
@@ -48,12 +57,21 @@ class Finding(NamedTuple):
     @property
     def name(self) -> str:
         """What was checked."""
-        return str(self.route) if isinstance(self.route, GemmType) else f"type {self.route}"
+        return f"type {self.route}" if isinstance(self.route, np.dtype) else str(self.route)
 
 
 def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
     """Check every route: with one tiny contraction, or with many of different layouts."""
     limit = None if thorough else 1
+    if backend.engine.has_permute:
+        # One type of each size, since each size is a kernel of its own.
+        moved = ("uint8", "uint16", "uint32", "uint64", "complex128")
+        cases = [
+            functools.partial(_check_permute, backend, np.dtype(name), *case)
+            for name in moved
+            for case in _PERMUTES[: None if thorough else 2]
+        ]
+        yield _finding(_PERMUTE, cases)
     for dtype in dtypes.SCALARS:
         cases = [functools.partial(_check_type, backend, dtype, eq) for eq in _LOOPS[:limit]]
         yield _finding(dtype, cases)
@@ -78,10 +96,11 @@ def withdraw_failures(backend: Backend) -> None:
         engine,
         dtypes=frozenset(dtype for dtype in engine.dtypes if dtype not in failed),
         gemm_types=tuple(k for k in engine.gemm_types if not failed & {k, k.inputs, k.output}),
+        has_permute=engine.has_permute and _PERMUTE not in failed,
     )
 
 
-def _finding(route: DType | GemmType, cases: Sequence[Callable[[], str | None]]) -> Finding:
+def _finding(route: Route, cases: Sequence[Callable[[], str | None]]) -> Finding:
     try:
         problem = next(filter(None, (case() for case in cases)), None)
     except Exception as error:  # Whatever a library raises, the route does not work.
@@ -97,6 +116,18 @@ def _check_type(backend: Backend, dtype: DType, equation: str) -> str | None:
     got = Trial(backend, only(None, backend.engine), equation, operands, types).result()
     with np.errstate(all="ignore"):
         return _difference(equation, got, _exactly(equation, operands).astype(dtype), 0)
+
+
+def _check_permute(
+    backend: Backend, dtype: DType, equation: str, shape: tuple[int, ...]
+) -> str | None:
+    operand = np.random.default_rng(0).integers(0, 1 << 62, shape).astype(dtype)
+    if dtype.kind == "c":
+        operand *= 1 + 2j
+    types = precision.of_einsum([dtype], dtype, None)
+    got = Trial(backend, backend.engine, equation, [operand], types).result()
+    is_right = np.array_equal(got, np.einsum(equation, operand))
+    return None if is_right else f"{equation} misplaced elements of {dtype}"
 
 
 def _check_product(backend: Backend, kind: GemmType, equation: str) -> str | None:

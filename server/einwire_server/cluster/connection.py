@@ -77,8 +77,12 @@ class Cluster:
                 f"the scheduler at {self._address} had no worker within {_FIRST_WORKER_S} s"
             ) from None
         self.check_versions()
-        first, *_ = self.client.run(worker.start, self.setup)
-        engine: Engine = self.client.run(worker.calibrate, self.setup, workers=[first])[first]
+        # On a worker's own loop, opening a device would hold up its heartbeats.
+        opened = [
+            self.client.submit(worker.start, self.setup, workers=[address], pure=False)
+            for address in self.client.nthreads()
+        ]
+        engine: Engine = self.client.gather(opened)[0]
         return engine
 
     def check_versions(self) -> None:

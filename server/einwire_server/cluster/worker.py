@@ -14,7 +14,6 @@ from einwire.tensor.errors import Cancelled, Unsupported
 from einwire.wire import arrays
 
 from .. import backends, machine
-from ..backends import calibration, selfcheck
 from ..backends.base import Backend, Buffer, Checkpoint
 from ..backends.slices import Slices
 from ..plan.engine import Engine
@@ -22,6 +21,7 @@ from ..plan.slices import SlicedPlan, window
 
 # A plan uses all of a worker's threads and memory, however many tasks Dask would start at once.
 _one_task = threading.Lock()
+_opening = threading.Lock()
 
 
 class Setup(NamedTuple):
@@ -67,14 +67,9 @@ class Work:
         return self._slices
 
 
-def start(setup: Setup, dask_worker: Any) -> None:
-    """Open this worker's device."""
-    _backend(setup, dask_worker)
-
-
-def calibrate(setup: Setup, dask_worker: Any) -> Engine:
-    """Return the table with which to plan for this worker."""
-    return calibration.calibrated(_backend(setup, dask_worker))
+def start(setup: Setup) -> Engine:
+    """Open this worker's device, and return the table with which to plan for it."""
+    return _backend(setup, distributed.get_worker()).engine
 
 
 def add_slices(work: Work, first: int, stop: int) -> Array:
@@ -134,13 +129,7 @@ def _backend(setup: Setup, worker: Any) -> Backend:
         return _open(device, setup.threads or worker.state.nthreads)
 
 
-_opening = threading.Lock()
-
-
 @functools.cache
 def _open(device: str, threads: int) -> Backend:
     machine.tune_allocator()
-    backend = backends.open_backend(device, threads)
-    if backend.device.kind != "cpu":
-        selfcheck.withdraw_failures(backend)
-    return backend
+    return backends.start_backend(device, threads, settled=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
+from . import native, permute
 from .engine import Engine, GemmType, Rates
 from .steps import SCRATCH, Loop, Op, Step, View
 
@@ -17,6 +18,13 @@ _STRAGGLING = 0.1
 _FRESH_BYTES = 32 << 20
 # A library that takes whole contractions takes as long to start as this many plain steps.
 _CONTRACT_CALLS = 2
+# The compiled kernels take as long to start as this many plain steps; to finish a block of a
+# contraction as this many more terms; and for a tiny product's term as this many of BLAS's flops.
+_NATIVE_CALLS = 2
+_BLOCK_OVERHEAD = 5
+_TINY_FLOPS = 25
+# A block of a contraction finds this many of its scattered lines of A again in the cache.
+_CACHED_LINES = 64
 # The shape of typical first- and second-level caches.
 _LINE_BYTES = 64
 _WAYS = 8
@@ -41,8 +49,11 @@ def stage_time(
     return (shared, threads) if shared < total else (total, 1)
 
 
-def gemm_seconds(m: int, n: int, k: int, kind: GemmType, rates: Rates) -> float:
+def gemm_seconds(m: int, n: int, k: int, kind: GemmType, engine: Engine) -> float:
     """Return the time of one matrix product whose operands are in cache."""
+    rates = engine.rates
+    if engine.has_native and native.is_tiny(m, n, k, kind.inputs):
+        return m * n * (k + 1) * _TINY_FLOPS / kind.flops_per_s
     if m == 1 or n == 1:
         return rates.matrix_s + m * n * k * kind.inputs.itemsize * rates.gemv_s
     padded = math.prod(-(-size // _GEMM_BLOCK) * _GEMM_BLOCK for size in (m, n))
@@ -73,6 +84,13 @@ def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) ->
     target = step.target
     if target.buffer != SCRATCH and buffer_bytes[target.buffer] >= _FRESH_BYTES:
         seconds += math.prod(target.sizes) * target.dtype.itemsize * rates.fresh_s
+    if step.kind and step.kind.is_native:
+        return _native_seconds(step, step.kind, seconds, rates)
+    if engine.has_native and (copy := native.as_copy(step)):
+        return seconds + _NATIVE_CALLS * rates.call_s + _copy_seconds(copy, step, rates)
+    if engine.has_permute and (tiled := permute.as_permute(step)):
+        moved_bytes = 2 * tiled.tile_count * tiled.side**2 * target.dtype.itemsize
+        return seconds + rates.call_s + moved_bytes * rates.vector_s
     if step.kind and step.op is Op.CONTRACT:
         work = flops(math.prod(step.sources[0].sizes), step.kind.inputs)
         return seconds + _CONTRACT_CALLS * rates.call_s + work / step.kind.flops_per_s
@@ -82,7 +100,7 @@ def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) ->
     *batch, m, n = step.target.sizes
     a, matrices = step.sources[0], math.prod(batch)
     calls = 1 if engine.nested_batches else matrices // max(batch, default=1)
-    each = gemm_seconds(m, n, a.sizes[-1], step.kind, rates)
+    each = gemm_seconds(m, n, a.sizes[-1], step.kind, engine)
     if m == 1 or n == 1:
         # BLAS gathers a strided vector before it uses it.
         for view in views:
@@ -90,6 +108,41 @@ def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) ->
             if 1 in view.sizes[-2:] and stride > 1:
                 each += length * (rates.strided_s + rates.thrash_s)
     return seconds + calls * rates.call_s + matrices * each
+
+
+def _native_seconds(step: Step, kind: GemmType, memory_s: float, rates: Rates) -> float:
+    """Return the time of the CPU's own contraction, whose arithmetic hides some of `memory_s`."""
+    call = native.as_contraction(step)
+    assert call is not None
+    length, (rows, vectors) = native.count(call.summed), call.block
+    each = 2 * rows * vectors * call.lanes * (length + _BLOCK_OVERHEAD) / kind.flops_per_s
+    innermost = call.summed[-1] if call.summed else call.inner
+    if call.inner.first == 1:
+        pack_s = native.VECTOR_BYTES * rates.vector_s
+    elif innermost.second == 1 and innermost.size >= call.lanes:
+        pack_s = 3 * native.VECTOR_BYTES * rates.vector_s
+    else:
+        pack_s = 2 * call.lanes * rates.strided_s
+    # Each packing of columns is followed by a pass over all of A, which is slow unless along k.
+    passes = -(-call.vector_count // call.packed_vectors)
+    a_elements = native.count(call.rows) * length
+    along_k = innermost.first == 1 and innermost.size >= call.lanes
+    a_s = kind.inputs.itemsize * rates.memory_s / 2 if along_k else rates.strided_s
+    a_s *= passes if along_k or call.packs_rows or length > _CACHED_LINES else 0
+    matrix_s = call.block_count(call.block) * each + call.vector_count * length * pack_s
+    work_s = native.count(call.batch) * (rates.matrix_s + matrix_s + a_elements * a_s)
+    return _NATIVE_CALLS * rates.call_s + max(work_s, memory_s) + min(work_s, memory_s) / 2
+
+
+def _copy_seconds(copy: native.Copy, step: Step, rates: Rates) -> float:
+    """Return the time of a compiled copy whose data is in cache."""
+    elements = math.prod(step.target.sizes)
+    moves = elements / copy.columns.size * -(-copy.columns.size // copy.width)
+    turning = copy.width > 1 and copy.columns.first != 1
+    starts = native.count(copy.planes) * (1 + copy.rows.size / (8 if turning else 4))
+    moved_bytes = elements * (step.sources[0].dtype.itemsize + step.target.dtype.itemsize)
+    move_s = rates.strided_s * (3 if turning else 1.5)
+    return starts * rates.row_s + max(moves * move_s, moved_bytes * rates.vector_s)
 
 
 def _memory_seconds(view: View, op: Op, rates: Rates) -> float:

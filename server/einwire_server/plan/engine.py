@@ -19,6 +19,8 @@ class GemmType:
     scales: bool = False
     # Whether it takes a whole pairwise contraction, with any modes, and not only matrices.
     contracts: bool = False
+    # Whether it is the CPU's own kernel for that, whose rules are in `native`.
+    is_native: bool = False
     # Above 1, k must be innermost in both operands, and m, k and all strides multiples of this.
     alignment: int = 1
 
@@ -89,3 +91,7 @@ class Engine:
     loop_buffer_bytes: int = 0
     # Whether a reduction of one source may first write to a temporary as large as its target.
     reduces_into_temporary: bool = False
+    # Whether the compiled kernels of `native` serve the copies and tiny products that they can.
+    has_native: bool = False
+    # Whether the kernel of `permute` serves the copies that it can.
+    has_permute: bool = False

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from . import blas, cost, exact, recipes
+from . import blas, cost, exact, native, recipes
 from .engine import Engine
 from .layout import Modes, Sizes, Tensor, by_stride, dense, volume
 from .recipes import Goal, Recipe
@@ -87,7 +87,7 @@ class Lowering:
         if recipe.kind is None:
             return seconds + work * recipe.input_dtype.itemsize * 2 * rates.vector_s
         m, n, k = (volume(group, sizes) for group in (recipe.m, recipe.n, recipe.k))
-        each = cost.gemm_seconds(m, n, k, recipe.kind, rates)
+        each = cost.gemm_seconds(m, n, k, recipe.kind, self.engine)
         return seconds + work // (m * n * k) * each
 
     def lower(self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor) -> Outcome | None:
@@ -151,7 +151,7 @@ class Lowering:
     ) -> Stage | None:
         bodies = [Body(recipe, sources, target, region) for region in grid.regions()]
         steps = (step for body in bodies for step in body.steps)
-        if not all(blas.is_runnable(step) for step in steps if step.op is Op.GEMM):
+        if not all(_is_runnable(step) for step in steps if step.kind):
             return None
         loops = [Loop(body.region.counts, tuple(body.steps), grid.cut) for body in bodies]
         return self._stage(loops, max(body.scratch_bytes for body in bodies))
@@ -159,3 +159,9 @@ class Lowering:
     def _stage(self, loops: Sequence[Loop], scratch_bytes: int) -> Stage:
         seconds, threads = cost.stage_time(loops, self.buffer_bytes, self.engine)
         return Stage(tuple(loops), threads, scratch_bytes, seconds)
+
+
+def _is_runnable(step: Step) -> bool:
+    if step.op is Op.GEMM:
+        return blas.is_runnable(step)
+    return not (step.kind and step.kind.is_native) or native.as_contraction(step) is not None

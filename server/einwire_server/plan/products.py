@@ -104,7 +104,9 @@ class Chooser:
         (a, b), sizes, engine = sources, self._lowering.sizes, self._lowering.engine
         c = Tensor(SCRATCH, goal.dtype, dense(goal.modes, sizes)) if goal.fixed else None
         for kind in support.usable(engine, a.dtype, b.dtype, goal.dtype, self._precision, bound):
-            if kind.contracts:
+            if kind.is_native:
+                yield from recipes.native_contractions(sources, goal, kind, sizes)
+            elif kind.contracts:
                 yield recipes.whole_contraction(sources, goal, kind, sizes)
             else:
                 yield from recipes.gemms(a, b, goal, c, kind, sizes)

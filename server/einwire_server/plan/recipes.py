@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from einwire.tensor.dtypes import DType
 
+from . import native
 from .blas import as_matrix
 from .engine import GemmType
 from .layout import Modes, Sizes, Tensor, axis, by_stride, coalesce, volume
@@ -167,6 +168,24 @@ def whole_contraction(
     order = goal.modes if goal.fixed else _merged_order(goal.modes, sources)
     converted = goal.dtype != kind.output
     return Recipe(Op.CONTRACT, kind.inputs, kind.output, staged, order, converted, kind=kind)
+
+
+def native_contractions(
+    sources: Sequence[Tensor], goal: Goal, kind: GemmType, sizes: Sizes
+) -> Iterator[Recipe]:
+    """Yield ways to contract with the CPU's kernel, whose target ends in one source's own modes."""
+    summed = [mode for mode in sources[0].strides if mode not in goal.modes]
+    if volume(summed, sizes) > native.LONGEST_SUM:
+        return
+    staged = tuple(None if source.dtype == kind.inputs else source.order for source in sources)
+    converted = goal.dtype != kind.output
+    direct = Recipe(Op.CONTRACT, kind.inputs, kind.output, staged, goal.modes, converted, kind=kind)
+    if goal.fixed:
+        yield direct
+    for b, a in (sources, sources[::-1]):
+        if own := tuple(mode for mode in b.order if mode not in a.strides):
+            order = (*(mode for mode in a.order if mode in goal.modes), *own)
+            yield direct._replace(output_order=order, staged_target=converted or goal.fixed)
 
 
 class _Side(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from . import exact
+from . import exact, native
 from .layout import Modes, Sizes, Tensor, axis, by_stride, coalesce
 from .recipes import Recipe
 from .steps import SCRATCH, Op, Step, View
@@ -90,6 +90,9 @@ class Body:
         if recipe.op is Op.CONTRACT:
             touched = sum(tensor.byte_count(region.extents) for tensor in (*inputs, outputs[0]))
             size = min(touched, _MOST_WORKSPACE_BYTES)
+            if recipe.kind and recipe.kind.is_native:
+                call = native.as_contraction(step) if step.op is Op.CONTRACT else None
+                size = call.workspace_bytes if call else 0
             step = step._replace(
                 workspace=View(SCRATCH, dtypes.UINT8, self._reserve(size), (size,), (1,))
             )

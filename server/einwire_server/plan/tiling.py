@@ -115,6 +115,8 @@ class _Cutter:
         if group := self._groups.get(mode):
             # The modes of a GEMM's axis stay one dense run only if cut from the outside in.
             return volume(group[: group.index(mode)], self.tile) == 1
+        if self._recipe.kind and self._recipe.kind.is_native:
+            return mode in self._target.strides
         return (
             self._recipe.op is Op.GEMM
             or mode in self._target.strides

@@ -37,6 +37,7 @@ def describe(backend: Backend, limits: pb.Limits) -> pb.GetCapabilitiesResponse:
                 flops_per_second=kind.flops_per_s * engine.threads,
             )
             for kind in engine.gemm_types
+            if not kind.is_native
         ],
         limits=limits,
         notes=backend.notes,

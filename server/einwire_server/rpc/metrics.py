@@ -32,6 +32,8 @@ def serve(address: str, operations: Operations, calls: Calls) -> str:
     prometheus.REGISTRY.register(_State(operations, calls))
     host, port = listener.host_and_port(address)
     server, _ = prometheus.start_http_server(port, host)
+    # It would print a traceback, amid the JSON, for each scraper or probe that hangs up abruptly.
+    server.handle_error = lambda *_: None  # type: ignore[method-assign]
     return f"{address.rpartition(':')[0]}:{server.server_port}"
 
 

@@ -10,6 +10,7 @@ from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
 from einwire.wire import subbyte
 
+from ..backends.base import Backend
 from ..plan import slicing
 from ..plan.engine import Engine, GemmType
 from ..plan.problem import Applied, Problem
@@ -34,6 +35,7 @@ class Job(NamedTuple):
 
     problem: Problem | Applied
     plan: Plan
+    engine: Engine
     kept: bool
     # The length of each operand's buffer in memory, and of what travels each way.
     operand_bytes: tuple[int, ...]
@@ -59,9 +61,10 @@ class Jobs:
     """Fits operations to the budgets as they stand. Thread-safe."""
 
     def __init__(
-        self, engine: Engine, budget: Budget, host_budget: Budget, cluster: "Cluster | None"
+        self, backend: Backend, budget: Budget, host_budget: Budget, cluster: "Cluster | None"
     ) -> None:
-        self.plans = Plans(engine, cluster.engine if cluster else None)
+        self.plans = Plans(backend, cluster.engine if cluster else None)
+        self._backend = backend
         self._budget, self._host_budget, self._cluster = budget, host_budget, cluster
 
     def prepare(
@@ -114,7 +117,7 @@ class Jobs:
 
     def still_holds(self, job: Job) -> bool:
         """Say whether a job that was prepared earlier would be prepared the same now."""
-        if isinstance(job.plan, SlicedPlan):
+        if isinstance(job.plan, SlicedPlan) or job.engine is not self._backend.engine:
             return False
         holds = job.upload_bytes + job.plan.work_bytes <= self._budget.room_bytes
         self.plans.hit_count += holds
@@ -153,6 +156,7 @@ class Jobs:
         control: Control,
         kept: bool,
     ) -> Job:
+        engine = self._backend.engine
         plan = self.plans.get(problem, control)
         lengths = tuple(
             memory_bytes(operand) if count is None else subbyte.memory_bytes(count, operand.dtype)
@@ -162,6 +166,7 @@ class Jobs:
         return Job(
             problem=problem,
             plan=plan,
+            engine=engine,
             kept=kept,
             operand_bytes=lengths,
             sent_bytes=sum(filter(None, wire_bytes)),

@@ -5,6 +5,7 @@ import threading
 
 import cachetools
 
+from ..backends.base import Backend
 from ..plan import applying, planner, slicing
 from ..plan.engine import Engine, GemmType
 from ..plan.problem import Applied, Problem
@@ -20,8 +21,8 @@ _OPERANDS_PER_PLAN = 16
 class Plans:
     """The most recently used plans, for the server's engine and its workers'. Thread-safe."""
 
-    def __init__(self, engine: Engine, worker_engine: Engine | None = None) -> None:
-        self._engine, self._worker_engine = engine, worker_engine or engine
+    def __init__(self, backend: Backend, worker_engine: Engine | None = None) -> None:
+        self._backend, self._worker_engine = backend, worker_engine
         self.hit_count = self.miss_count = 0
         self._lock = threading.Lock()
         self._cache: cachetools.LRUCache[object, Plan] = cachetools.LRUCache(
@@ -36,13 +37,13 @@ class Plans:
         room: Room | None = None,
     ) -> Plan:
         """Return a plan that uses none of the products in `without`; sliced if given a `room`."""
-        key = (problem, without, room)
+        engine = (room and room.workers and self._worker_engine) or self._backend.engine
+        key = (problem, without, room, engine)
         with self._lock:
             plan = self._cache.get(key)
             self.hit_count += plan is not None
             self.miss_count += plan is None
         if plan is None:
-            engine = self._worker_engine if room and room.workers else self._engine
             kinds = tuple(kind for kind in engine.gemm_types if kind not in without)
             engine = dataclasses.replace(engine, gemm_types=kinds)
             if isinstance(problem, Applied):

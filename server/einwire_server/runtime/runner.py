@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import time
 import traceback
 from collections.abc import Iterable
@@ -30,6 +31,7 @@ from .control import Control
 from .jobs import Job, Jobs
 from .output import Output
 from .residents import Resident
+from .tuning import Contest, Tuner
 
 if TYPE_CHECKING:
     from ..cluster.connection import Cluster
@@ -57,7 +59,8 @@ class Runner:
         self.backend, self.budget, self.host_budget = backend, budget, host_budget
         self.host = backend if budget is host_budget else CpuBackend(1)
         self.cluster = cluster
-        self.jobs = Jobs(backend.engine, budget, host_budget, cluster)
+        self.jobs = Jobs(backend, budget, host_budget, cluster)
+        self.tuner = Tuner() if autotune else None
         self.received_bytes = self.sent_bytes = self.flops = 0
         self._client_is_here = client_is_here
 
@@ -144,6 +147,11 @@ class Admitted:
         problem, plan = job.problem, job.plan
         if plan.wants_magnitudes and isinstance(problem, Problem):
             problem, plan = self._measured(problem)
+        contest = None
+        if runner.tuner and isinstance(problem, Problem) and not isinstance(plan, SlicedPlan):
+            contest = runner.tuner.contest(problem, plan, job.engine)
+        if contest:
+            plan = self._contender(contest)
         refused: frozenset[GemmType] = frozenset()
         while True:
             start = time.perf_counter()
@@ -153,8 +161,12 @@ class Admitted:
             except Refused as refusal:
                 _log.debug("%s refused a shape; planning without it", refusal.kind)
                 refused |= {refusal.kind}
-            plan = self._without(problem, refused)
+            if contest:
+                contest.record(plan, math.inf)
+            plan, contest = self._without(problem, refused), None
         seconds, base = time.perf_counter() - start, self._residents.get(plan.result.buffer)
+        if contest:
+            contest.record(plan, seconds)
         self._buffers.clear()
         runner.flops += plan.flops
         runner.sent_bytes += job.result_bytes
@@ -163,6 +175,17 @@ class Admitted:
         transit_bytes = self._transit_bytes if held is self._host else 0
         held.resize(min(held.byte_count, result_bytes + transit_bytes))
         return Output(plan, seconds, buffer, base, held, holder)
+
+    def _contender(self, contest: Contest) -> Plan:
+        """Return the plan whose turn it is, if there is memory for it now."""
+        job, held, plan = self._job, self._held, contest.next_plan()
+        more_bytes = plan.work_bytes - contest.plans[0].work_bytes
+        if more_bytes <= 0 or (
+            plan.work_bytes <= job.room.work_bytes and held.resize(held.byte_count + more_bytes)
+        ):
+            return plan
+        contest.record(plan, math.inf)
+        return contest.plans[0]
 
     def _run(self, plan: Plan) -> Buffer:
         runner, control = self._runner, self._control

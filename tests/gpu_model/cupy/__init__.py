@@ -90,7 +90,7 @@ def asarray(a):
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(set_limit=lambda size: None)
+    return SimpleNamespace(set_limit=lambda size: None, free_all_blocks=lambda: None)
 
 
 def _host(value):
@@ -146,3 +146,33 @@ class ElementwiseKernel:
             return source
         bits, (left, right) = source.astype(float, casting="same_kind").view("u8"), self._shifts
         return bits >> right | (bits << left != 0)
+
+
+class RawKernel:
+    """The permute kernel. `test_gpu_permute` runs its real source."""
+
+    def __init__(self, code, name):
+        assert name == "einwire_permute"
+        words, side, word = re.search(
+            r"WORDS (\d+).*SIDE (\d+)\ntypedef (.*?) W", code, re.S
+        ).groups()
+        word_bytes = {"char": 1, "short": 2, "int": 4, "long long": 8}[word]
+        self._itemsize, self._side = int(words) * word_bytes, int(side)
+
+    def __call__(self, grid, block, args):
+        *addresses, shape = args
+        numbers, itemsize = shape["numbers"][0], self._itemsize
+        rows, columns, planes = numbers[3:10:3]
+        assert (grid, block) == (
+            (planes * -(-rows // self._side) * -(-columns // self._side),),
+            (256,),
+        )
+        sizes, *strides = numbers[10:].reshape(-1, 3)[: numbers[8]].T
+        assert sizes.prod() == rows * columns * planes
+        assert not any(address % itemsize for address in addresses)
+        source, target = (
+            np.ndarray(sizes, f"V{itemsize}", at.memory, at.offset, its * itemsize)
+            for at, its in zip(map(cuda.pointer_at, map(int, addresses)), strides, strict=True)
+        )
+        if "broken-permute" not in cuda.runtime.FAULTS:
+            cuda.launch(lambda: np.copyto(target, source))

@@ -41,6 +41,8 @@ class MemoryPointer:
 
 def allocate(size):
     current_stream()
+    if "fatal" in runtime.FAULTS and size == runtime.FATAL_BYTES:
+        runtime.broken.set()
     block = np.full(size + 256, 0xFF, "u1")
     memory = np.frombuffer(block.data, "u1", size, -block.ctypes.data % 256)
     with _device_lock:
@@ -91,6 +93,7 @@ class Stream:
         _stack("streams").pop()
 
     def run_while(self, condition):
+        runtime.check_status()
         with _device_lock, np.errstate(all="ignore"):
             while condition():
                 self.pending.popleft()()
@@ -99,6 +102,7 @@ class Stream:
         self.run_while(lambda: self.pending)
 
     def wait_event(self, event):
+        runtime.check_status()
         self.pending.append(event.wait_for_last_record)
 
 
@@ -108,11 +112,13 @@ class Event:
         self.wait_for_last_record = lambda: None
 
     def record(self, stream=None):
+        runtime.check_status()
         reached = []
         stream.pending.append(lambda: reached.append(True))
         self.wait_for_last_record = lambda: stream.run_while(lambda: not reached)
 
     def synchronize(self):
+        runtime.check_status()
         self.wait_for_last_record()
 
 
@@ -122,4 +128,5 @@ def current_stream():
 
 
 def launch(work, stream=None):
+    runtime.check_status()
     (stream or current_stream()).pending.append(work)

@@ -1,0 +1,1 @@
+"""The CPU's compiled kernels, for what NumPy's loops and BLAS do slowly."""
