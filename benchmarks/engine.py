@@ -1,126 +1,92 @@
-"""Time the CPU engine beside other einsum libraries, on the cases of contractions.json.
+"""Time a CPU server beside other einsum libraries, on the cases of contractions.json.
 
-Everything runs in this process on all cores, and must produce a row-major result.
+einwire is timed from the client, on resident tensors up to sync(). The peers run in this process
+on all cores. Every result must be row-major.
 """
 
 import argparse
-import statistics
-from collections.abc import Callable
+from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
-import opt_einsum
-import threadpoolctl
 
 import cases
 import einwire
-from einwire.tensor import precision, subscripts
-from einwire.wire.arrays import bytes_of
+import peers
 from einwire_server import machine
-from einwire_server.backends.calibration import calibrated
-from einwire_server.backends.cpu import CpuBackend
-from einwire_server.plan import planner
-from einwire_server.plan.problem import Problem
-from timing import best_times, report
+from timing import best_times, compile_kernels, report
 
-PEERS = ("numpy", "opt_einsum", "torch", "cotengra", "pytblis")
+Times = dict[str, dict[str, float]]
 
 
-def peer(name: str, equation: str, operands: list[np.ndarray]) -> Callable[[], np.ndarray]:
-    """Return a call of one library, with its planning done beforehand where it offers that."""
-    if name == "torch":
-        import torch
-
-        tensors = [torch.from_numpy(operand) for operand in operands]
-        return lambda: torch.einsum(equation, *tensors).contiguous().numpy()
-    if name == "cotengra":
-        import cotengra
-
-        return lambda: np.asarray(cotengra.einsum(equation, *operands), order="C")
-    if name == "opt_einsum":
-        expression = opt_einsum.contract_expression(equation, *(x.shape for x in operands))
-        return lambda: np.asarray(expression(*operands), order="C")
-    path = np.einsum_path(equation, *operands, optimize=cases.UNCAPPED)[0]
-    library: Any = np
-    if name == "pytblis":
-        import pytblis as library
-    return lambda: np.asarray(library.einsum(equation, *operands, optimize=path), order="C")
-
-
-def engine(backend: CpuBackend, equation: str, operands: list[np.ndarray]) -> Callable[[], Any]:
-    """Return a run of the engine as the server does it, once the plan is in its cache."""
-    problem = Problem(
-        subscripts.resolve(subscripts.parse(equation), [x.shape for x in operands]),
-        tuple(einwire.Descriptor(x.dtype, x.shape) for x in operands),
-        precision.of_einsum([x.dtype for x in operands], None, None),
-    )
-    plan = planner.plan(problem, backend.engine)
-    buffers = [np.asarray(bytes_of(operand)) for operand in operands]
-    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-    def run() -> np.ndarray:
-        with blas.limit(limits=1):
-            result = backend.run(plan, buffers, lambda: None)
-        return result.view(operands[0].dtype).reshape(problem.equation.shape)
-
-    return run
-
-
-def measure(
-    case: dict[str, Any], backend: CpuBackend, client: einwire.Client, options: argparse.Namespace
-) -> dict[str, float]:
+def measure(case: dict[str, Any], client: einwire.Client, options: argparse.Namespace) -> dict:
     """Time one case, checking every contender."""
     instance = cases.Instance(case, options.dtype)
     equation, operands = instance.equation, instance.operands
+    resident = cases.on_server(client, equation, operands)
     contenders = {
-        "engine": engine(backend, equation, operands),
-        **{name: peer(name, equation, operands) for name in options.peers},
-        "client": lambda: np.asarray(client.einsum(equation, *operands, order="C")),
+        "einwire": resident,
+        **{name: peers.call(name, equation, operands) for name in options.peers},
     }
-    return best_times(contenders, instance.check, rounds=options.rounds, repeats=2)
+    if options.dtype == "float32":
+        contenders["host arrays"] = lambda: client.einsum(equation, *operands, order="C")
+    for _ in range(cases.TUNING_CALLS):
+        resident()
+    return best_times(contenders, instance.check, rounds=options.rounds, repeats=3)
 
 
-def summarise(times: dict[str, dict[str, float]], groups: dict[str, str], peers: list[str]) -> None:
+def summarise(times: Times, groups: dict[str, str], options: argparse.Namespace) -> None:
     """Print geometric means of the peers' times over einwire's."""
-    lead = {case: min(t[name] for name in peers) / t["engine"] for case, t in times.items()}
-    print(f"\nSpeed over each peer, geometric mean of {len(times)} cases")
-    for name in peers:
-        ratio = statistics.geometric_mean(t[name] / t["engine"] for t in times.values())
-        report(f"engine over {name}", ratio, 1.6 if name == "numpy" else None)
-    report("engine over the best peer of each case", statistics.geometric_mean(lead.values()), 1)
+
+    def lead(*names: str, ours: str = "einwire") -> dict[str, float]:
+        return {case: min(t[name] for name in names) / t[ours] for case, t in times.items()}
+
+    best, is_single = lead(*options.peers), options.dtype == "float32"
+    print(f"\nSpeed in {options.dtype}, geometric mean of {len(times)} cases")
+    target = 1.3 if is_single else 1.15
+    report("over the best peer of each case", geometric_mean(best.values()), at_least=target)
     for group in dict.fromkeys(groups.values()):
-        ratios = [ratio for case, ratio in lead.items() if groups[case] == group]
-        report(f"  in the {group} group", statistics.geometric_mean(ratios))
-    worst = min(lead, key=lead.__getitem__)
-    report(f"  in the worst case, {worst}", lead[worst])
-    if "numpy" in peers:
-        ratio = statistics.geometric_mean(t["numpy"] / t["client"] for t in times.values())
-        report("client.einsum, transfers included, over numpy", ratio)
+        ratios = [ratio for case, ratio in best.items() if groups[case] == group]
+        report(f"  in the {group} group", geometric_mean(ratios))
+    worst = min(best, key=best.__getitem__)
+    report(f"  in the worst case, {worst}", best[worst], at_least=0.8 if is_single else None)
+    if not is_single:
+        return
+    for name in options.peers:
+        target = 2.0 if name == "numpy" else 1.7
+        report(f"over {name}", geometric_mean(lead(name).values()), at_least=target)
+    ratio = geometric_mean(lead("numpy", ours="host arrays").values())
+    report("over numpy, with host arrays in and out", ratio, at_least=1)
+    if options.chart:
+        import chart
+
+        chart.draw({"the best peer": best, "NumPy": lead("numpy")}, groups, options.chart)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", default="", help="a regular expression for names or groups")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="+", choices=peers.NAMES, default=peers.NAMES)
     parser.add_argument("--dtype", default="float32", choices=["float32", "float64", "complex64"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="draw the results into this SVG file")
     options = parser.parse_args()
-    chosen = cases.load(options.cases)
+    options.peers = list(dict.fromkeys(["numpy", *options.peers]))
+    chosen, times = cases.load(options.cases), {}
 
     # The server's allocator settings, which spare the peers their page faults too.
     machine.tune_allocator()
-    threads = machine.core_count()
-    backend = CpuBackend(threads)
-    backend.engine = calibrated(backend)
-    threadpoolctl.threadpool_limits(threads, user_api="blas")
-    print(f"{backend.device.name}, {threads} threads, {options.dtype}; best times in ms")
-    print(f"{'':24}", *(f"{name:>10}" for name in ("engine", *options.peers, "client")))
-    times = {}
+    compile_kernels()
+    print(f"{machine.processor_name()}, {machine.core_count()} cores, NumPy {np.__version__}")
     with einwire.local(device="cpu") as client:
         for case in chosen:
-            times[case["name"]] = row = measure(case, backend, client, options)
-            print(f"{case['name']:24}", *(f"{1e3 * s:10.2f}" for s in row.values()), flush=True)
-    summarise(times, {case["name"]: case["group"] for case in chosen}, options.peers)
+            row = measure(case, client, options)
+            if not times:
+                print(f"{'best times in ms':24}", *(f"{name:>11}" for name in row))
+            print(f"{case['name']:24}", *(f"{1e3 * s:11.2f}" for s in row.values()), flush=True)
+            times[case["name"]] = row
+    summarise(times, {case["name"]: case["group"] for case in chosen}, options)
 
 
 if __name__ == "__main__":

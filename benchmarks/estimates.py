@@ -7,7 +7,7 @@ import numpy as np
 
 import cases
 import einwire
-from timing import report
+from timing import compile_kernels, report
 
 
 def products(subscripts: str, *sizes: tuple[int, ...]) -> list[dict]:
@@ -42,6 +42,7 @@ def main() -> None:
     ]
     ratios: dict[str, list[float]] = {}
     print(f"{'':28}{'estimated':>10}{'measured':>10}  in ms; the median of 3 calls")
+    compile_kernels()
     with einwire.local(device=parser.parse_args().device) as client:
         for group, dtype, members in groups:
             for case in members:
@@ -57,7 +58,11 @@ def main() -> None:
                 print(f"{instance.name:28}{1e3 * estimate:10.2f}{1e3 * measured:10.2f}", flush=True)
     for group, found in ratios.items():
         print(f"\n{group}: estimates are {min(found):.2f} to {max(found):.2f} of the measured time")
-        report("  share within a factor of 2", statistics.mean(0.5 <= r <= 2 for r in found), 0.9)
+        report(
+            "  share within a factor of 2",
+            statistics.mean(0.5 <= r <= 2 for r in found),
+            at_least=0.9,
+        )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def pytest_configure(config):
 def compiled():
     """A CPU backend with its kernels. Every server then finds them in the cache."""
     backend = CpuBackend(2)
-    backend.load_kernels(wait=True)
+    backend.load_kernels("now")
     return backend
 
 

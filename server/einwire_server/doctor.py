@@ -9,6 +9,7 @@ from einwire.tensor.units import format_bytes
 
 from . import backends, machine
 from .backends import selfcheck
+from .backends.cpu import CpuBackend
 
 _PACKAGES = ("einwire", "numpy", "ml_dtypes", "grpcio", "protobuf", "opt_einsum", "cotengra")
 
@@ -16,6 +17,8 @@ _PACKAGES = ("einwire", "numpy", "ml_dtypes", "grpcio", "protobuf", "opt_einsum"
 def report(device_name: str) -> None:
     """Print what is installed and how each check went, and raise if one failed."""
     backend = backends.open_backend(device_name, machine.core_count())
+    if isinstance(backend, CpuBackend):
+        backend.load_kernels("now")
     print(f"system:   {platform.platform()}, Python {platform.python_version()}")
     print("packages:", ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
     print(

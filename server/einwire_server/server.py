@@ -11,6 +11,7 @@ from einwire.tensor.errors import InvalidArgument
 from einwire.wire.settings import SERVICE
 
 from . import backends, cluster, machine
+from .backends.cpu import Compiling
 from .rpc import listener
 from .rpc.access import Access
 from .rpc.calls import Calls
@@ -25,6 +26,8 @@ _log = logging.getLogger(__name__)
 # For the last replies to leave gRPC's buffers. Idle streams are then dropped.
 _FLUSH_S = 1.0
 _POLL_S = 0.02
+# The compiler takes about 300 MiB outside the budget, which a smaller limit cannot spare.
+_COMPILING_BYTES = 1 << 30
 
 
 class Server:
@@ -99,12 +102,12 @@ class Server:
     ) -> Runner:
         machine.tune_allocator()
         has_workers = bool(settings.workers or settings.scheduler)
-        backend = backends.start_backend(
-            settings.device,
-            settings.threads or machine.core_count(),
-            # Workers then find the kernels in the cache.
-            settled=has_workers or not settings.autotune,
-        )
+        compiling: Compiling = "meanwhile" if settings.host_bytes >= _COMPILING_BYTES else "never"
+        if has_workers or not settings.autotune:
+            # Plans then never change, and workers find the kernels in the cache.
+            compiling = "now"
+        threads = settings.threads or machine.core_count()
+        backend = backends.start_backend(settings.device, threads, compiling)
         backend.on_lost = self._lose_device
         device_bytes = settings.device_bytes(backend.device.memory_bytes)
         budget = host = Budget(settings.host_bytes, "--memory-limit", machine.available_bytes)

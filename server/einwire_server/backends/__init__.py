@@ -7,16 +7,13 @@ from einwire.tensor.errors import InvalidArgument, Unsupported, quoted
 
 from . import calibration, selfcheck
 from .base import Backend
-from .cpu import CpuBackend
+from .cpu import Compiling, CpuBackend
 
 _log = logging.getLogger(__name__)
 
 
-def start_backend(device: str, threads: int, *, settled: bool) -> Backend:
-    """Return a backend that is ready to serve: checked if it is a GPU, and calibrated.
-
-    Unless it must be `settled`, the CPU's kernels may arrive later, and its plans change then.
-    """
+def start_backend(device: str, threads: int, compiling: Compiling) -> Backend:
+    """Return a backend that is ready to serve: checked if it is a GPU, and calibrated."""
     backend = open_backend(device, threads)
     for note in backend.notes:
         _log.info("%s", note)
@@ -24,7 +21,7 @@ def start_backend(device: str, threads: int, *, settled: bool) -> Backend:
         selfcheck.withdraw_failures(backend)
     backend.engine = calibration.calibrated(backend)
     if isinstance(backend, CpuBackend):
-        backend.load_kernels(wait=settled)
+        backend.load_kernels(compiling)
     return backend
 
 

@@ -11,7 +11,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import threadpoolctl
@@ -42,6 +42,8 @@ _LOOKUP_ELEMENTS = 1 << 14
 # Carries out a step for the tile at a position.
 _Call: TypeAlias = Callable[[Sequence[int]], object]
 _Kernels: TypeAlias = Mapping[str, Callable[..., None]]
+# When to compile the kernels if they are not in the cache. Plans change once they are there.
+Compiling: TypeAlias = Literal["now", "meanwhile", "never"]
 
 
 def cpu_engine(threads: int) -> Engine:
@@ -125,8 +127,8 @@ class CpuBackend(Backend):
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
         threadpoolctl.threadpool_limits(1, user_api="blas")
 
-    def load_kernels(self, *, wait: bool) -> None:
-        """Take up the compiled kernels: later, unless they are cached or waited for."""
+    def load_kernels(self, compiling: Compiling) -> None:
+        """Take up the compiled kernels."""
         from .native import loading
 
         def take(library: loading.Library) -> None:
@@ -142,8 +144,10 @@ class CpuBackend(Backend):
 
         if library := loading.cached():
             take(library)
-        elif wait:
+        elif compiling == "now":
             compile_and_take()
+        elif compiling == "never":
+            self.notes.append("NumPy's loops serve; `einwire doctor` would compile faster kernels")
         else:
             threading.Thread(target=compile_and_take, name="einwire-compile", daemon=True).start()
 

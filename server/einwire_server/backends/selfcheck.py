@@ -76,8 +76,8 @@ def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
         cases = [functools.partial(_check_type, backend, dtype, eq) for eq in _LOOPS[:limit]]
         yield _finding(dtype, cases)
     for kind in backend.engine.gemm_types:
-        # Only the first two have the layout that an aligned product takes.
-        equations = _PRODUCTS[: 2 if kind.alignment > 1 else None][:limit]
+        # An aligned product takes only the first two layouts, and the CPU's own not the last.
+        equations = _PRODUCTS[: 2 if kind.alignment > 1 else -1 if kind.is_native else None][:limit]
         cases = [functools.partial(_check_product, backend, kind, eq) for eq in equations]
         yield _finding(kind, cases)
 

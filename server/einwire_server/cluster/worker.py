@@ -132,4 +132,4 @@ def _backend(setup: Setup, worker: Any) -> Backend:
 @functools.cache
 def _open(device: str, threads: int) -> Backend:
     machine.tune_allocator()
-    return backends.start_backend(device, threads, settled=True)
+    return backends.start_backend(device, threads, "now")

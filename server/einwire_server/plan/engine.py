@@ -25,7 +25,8 @@ class GemmType:
     alignment: int = 1
 
     def __str__(self) -> str:
-        return f"{self.library} {self.inputs} to {self.output} in {self.compute}"
+        library = "compiled" if self.is_native else self.library
+        return f"{library} {self.inputs} to {self.output} in {self.compute}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,76 @@
+"""Autotuning: which plan wins a contest, and that answers hold while plans take turns."""
+
+import math
+
+import numpy as np
+import pytest
+
+import einwire
+from einwire import Descriptor
+from einwire.tensor import precision, subscripts
+from einwire_server.plan import planner
+from einwire_server.plan.problem import Problem
+from einwire_server.runtime.tuning import Contest, rivals_of
+from servers import running
+
+CASES = [
+    ("amji,cbkm->kjicba", [(16, 24, 6, 8), (6, 12, 6, 24)]),
+    ("cabkd,kj->dcjba", [(12, 24, 10, 20, 24), (20, 24)]),
+    ("ijk,jr,kr->ir", [(96, 88, 80), (88, 32), (80, 32)]),
+]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "winner", "trials"),
+    [
+        ([1, 0.9, 0.5], 2, [1, 2, 2]),
+        ([1, 0.99, 1.1], 0, [1, 2, 1, 2]),
+        ([1, 3, math.inf], 0, [1, 2]),
+        ([1], 0, []),
+    ],
+)
+def test_a_clearly_faster_rival_wins_after_few_trials(seconds, winner, trials):
+    plans, tried = [object() for _ in seconds], []
+    contest = Contest(plans[0])
+    assert contest.next_plan() is plans[0]
+    contest.record(plans[0], seconds[0])
+    contest.open(plans[1:])
+    for _ in range(10):
+        tried.append(plans.index(plan := contest.next_plan()))
+        contest.record(plan, seconds[tried[-1]])
+    assert tried == trials + [winner] * (10 - len(trials))
+
+
+@pytest.mark.parametrize(("equation", "shapes"), CASES)
+def test_rivals_are_few_and_keep_the_path(compiled, equation, shapes):
+    problem = Problem(
+        subscripts.resolve(subscripts.parse(equation), shapes),
+        tuple(Descriptor("float32", shape) for shape in shapes),
+        precision.of_einsum([np.dtype("float32")], None, None),
+    )
+    plan = planner.plan(problem, compiled.engine)
+    rivals = rivals_of(problem, plan, compiled.engine)
+    assert 1 <= len(rivals) <= 4
+    assert all(
+        (rival.path, rival.result.sizes) == (plan.path, plan.result.sizes) for rival in rivals
+    )
+
+
+@pytest.mark.parametrize("order", ["C", "K"])
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize(("equation", "shapes"), CASES)
+def test_every_call_is_right_while_plans_take_turns(client, equation, shapes, keep, order):
+    random = np.random.default_rng(0)
+    for _ in range(16):
+        operands = [random.integers(-2, 3, shape).astype("float32") for shape in shapes]
+        got = client.einsum(equation, *operands, order=order, keep=keep)
+        np.testing.assert_array_equal(
+            np.asarray(got), np.einsum(equation, *operands, optimize=True)
+        )
+
+
+def test_without_it_a_call_always_gives_the_same_bits():
+    with running("--no-autotune") as server, einwire.connect(server.address) as client:
+        for equation, shapes in CASES:
+            operands = [np.random.default_rng(0).random(shape, "float32") for shape in shapes]
+            assert len({client.einsum(equation, *operands).tobytes() for _ in range(16)}) == 1
