@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := $(wildcard proto/einwire/v1/*.proto)
 
-.PHONY: demo test lint bench stubs clean
+.PHONY: demo test lint bench bench-gpu stubs clean
 
 demo: .venv/.with-server
 	$(BIN)/python examples/integral_transform.py
@@ -16,10 +16,13 @@ lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/mypy
 
 bench: .venv/.with-bench
-	$(BIN)/python benchmarks/engine.py
-	$(BIN)/python benchmarks/wire.py
-	$(BIN)/python benchmarks/estimates.py
-	$(BIN)/python benchmarks/resident.py
+	$(BIN)/python benchmarks/engine.py --chart docs/engine.svg
+	$(BIN)/python benchmarks/engine.py --dtype float64 --rounds 2
+	$(BIN)/python benchmarks/engine.py --dtype complex64 --rounds 2
+	for name in narrow wire scaling sliced estimates resident; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+bench-gpu: .venv/.with-cutensor .venv/.with-bench
+	$(BIN)/python benchmarks/gpu.py
 
 stubs: .tools/protoc/bin/python
 	$< -m grpc_tools.protoc -I proto --python_out=client --pyi_out=client --grpc_python_out=client $(PROTOS)
