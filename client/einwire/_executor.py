@@ -114,9 +114,8 @@ class Executor:
             return call.result()
 
         timeout_s, session = self.seconds_for(timeout), self.session()
-        small = (
-            call.upload_bytes() <= _QUEUED_BYTES and len(call.request.batch) <= _QUEUED_HEADER_BYTES
-        )
+        byte_count = call.upload_bytes()
+        small = byte_count <= _QUEUED_BYTES and len(call.request.batch) <= _QUEUED_HEADER_BYTES
         queued = small and name is None and not progress
         message = call.batch(session.id, inline=queued)
         # Made first, so that a call which is interrupted once the server has the result frees it.
@@ -134,7 +133,8 @@ class Executor:
                 tensor._id if computes else 0,
             )
             session.enqueue(operation, timeout_s)
-            self.connection.count(sent=call.upload_bytes(constants=False))
+            if byte_count:
+                self.connection.count(sent=call.upload_bytes(constants=False))
         else:
             message.session, message.operations[0].store_as = session.id, name or ""
             try:

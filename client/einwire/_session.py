@@ -61,6 +61,8 @@ class Session:
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._awake = False
         self._sending = False
+        # Set when a batch has left the queue, which can then fill while the server works.
+        self._taken = threading.Event()
         self._in_flight: list[Queued | list[int]] = []
         self._room = threading.Lock()
         self._queued_bytes = 0
@@ -75,7 +77,10 @@ class Session:
     def enqueue(self, operation: Queued, timeout_s: float | None) -> None:
         """Queue an operation, after waiting for the server to catch up if the queue is full."""
         if self._fullness() >= 2:
-            self.drain(timeout_s)
+            self._taken.clear()
+            self._wake.put(True)
+            if self._fullness() >= 2 and not self._closed and not _wait(self._taken, timeout_s):
+                raise _late(timeout_s, "is still running")
         with self._room:
             self._queued_bytes += len(operation.encoded)
         self._append(operation)
@@ -104,10 +109,7 @@ class Session:
             self._wake.put(True)
             try:
                 if not self._closed and not _wait(done, timeout_s):
-                    fate = "was cancelled" if cancelling else "is still running"
-                    raise DeadlineExceeded(
-                        f"queued work took longer than {timeout_s:g} s; it {fate}"
-                    )
+                    raise _late(timeout_s, "was cancelled" if cancelling else "is still running")
             except BaseException:
                 if cancelling:
                     self._cancel(cancelling)
@@ -147,6 +149,9 @@ class Session:
             self._sending = False
             if self._queue:
                 self._wake.put(self._is_urgent())
+            else:
+                self._taken.set()
+        self._taken.set()
         while self._queue:
             if isinstance(item := self._queue.popleft(), threading.Event):
                 item.set()
@@ -188,21 +193,19 @@ class Session:
                 self._exchange(sent)
         except (Error, ValueError) as error:  # The latter if the channel was closed meanwhile.
             self._lose(sent, error if isinstance(error, Error) else Unavailable(str(error)))
+            self._taken.set()
         finally:
             self._in_flight = []
             for event in events:
                 event.set()
 
     def _exchange(self, sent: list[Queued | list[int]]) -> None:
-        parts = [
-            item.encoded
-            if isinstance(item, Queued)
-            else service_pb2.Batch(operations=[{"free": {"ids": item}}]).SerializeToString()
-            for item in sent
-        ]
+        parts = [item.encoded if isinstance(item, Queued) else _freeing(item) for item in sent]
         with self._connection.lend_stream(None) as stream:
             stream.send(b"".join([self._header, *parts]))
+            self._taken.set()
             result = stream.result()
+        runs = {}
         for outcome in result.outcomes:
             operation = sent[outcome.operation]
             assert isinstance(operation, Queued)
@@ -215,7 +218,9 @@ class Session:
                     )
                 )
             else:
-                operation.last_run.run = decode_run(outcome.run)
+                runs[operation.last_run] = outcome
+        for last_run, outcome in runs.items():
+            last_run.run = decode_run(outcome.run)
 
     def _lose(self, sent: list[Queued | list[int]], error: Error) -> None:
         """Report a batch of which any part may have run, and keep its frees for the next one."""
@@ -259,6 +264,16 @@ class Session:
                 "EndSession", resident_pb2.EndSessionRequest(session=self.id), _END_TIMEOUT_S
             )
         self._hold.cancel()
+
+
+def _late(timeout_s: float | None, fate: str) -> DeadlineExceeded:
+    return DeadlineExceeded(f"queued work took longer than {timeout_s:g} s; it {fate}")
+
+
+def _freeing(ids: list[int]) -> bytes:
+    batch = service_pb2.Batch()
+    batch.operations.add().free.ids.extend(ids)
+    return batch.SerializeToString()
 
 
 def _wait(event: threading.Event, timeout_s: float | None) -> bool:

@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import NoReturn
@@ -18,6 +19,8 @@ from typing import NoReturn
 from einwire.tensor.errors import Error, Unsupported
 
 _log = logging.getLogger("einwire_server")
+
+_SIGNAL_CHECK_S = 0.05
 
 
 @contextlib.contextmanager
@@ -67,6 +70,9 @@ def serve(flags: Mapping[str, str]) -> NoReturn:
     early.setTarget(console)
     logging.basicConfig(level=logging.WARNING, handlers=[console], force=True)
     print(f"listening on {server.address}", flush=True)
+    # A signal that reaches another thread does not wake this one, where its handler must run.
+    while stops.empty():
+        time.sleep(_SIGNAL_CHECK_S)
     stops.get()
     threading.Thread(target=await_second_stop, daemon=True).start()
     server.stop(hurry)

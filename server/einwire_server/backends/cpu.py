@@ -4,6 +4,7 @@ BLAS is held at one thread. Its own threading helps only inside one large matrix
 tiles also spread copies, batches of small products and element-wise work over the cores.
 """
 
+import contextvars
 import dataclasses
 import functools
 import itertools
@@ -34,10 +35,14 @@ _log = logging.getLogger(__name__)
 
 _LINE_BYTES = 64
 _MOST_NATIVE_BYTES_PER_S = 440e9
-# NumPy's ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more
-# than it saves at the default of 8192.
-_UFUNC_BUFFER_ELEMENTS = 1024
 _LOOKUP_ELEMENTS = 1 << 14
+
+_NUMPY_SETTINGS = contextvars.Context()
+# Overflow and NaN are results here, as in numpy.einsum, and not warnings.
+_NUMPY_SETTINGS.run(np.seterr, all="ignore")
+# Ufuncs copy operands into buffers to lengthen loops shorter than this, which costs more than it
+# saves at the default of 8192.
+_NUMPY_SETTINGS.run(np.setbufsize, 1024)
 
 # Carries out a step for the tile at a position.
 _Call: TypeAlias = Callable[[Sequence[int]], object]
@@ -197,15 +202,15 @@ class _StageRun:
 
     def take_tiles(self) -> None:
         try:
-            # Overflow and NaN are results here, as in numpy.einsum, and not warnings.
-            with np.errstate(all="ignore"):
-                np.setbufsize(_UFUNC_BUFFER_ELEMENTS)
-                scratch = _allocate(self._stage.scratch_bytes)
-                for loop, tickets in zip(self._stage.loops, self._tickets, strict=True):
-                    self._run_loop(loop, tickets, scratch)
+            _NUMPY_SETTINGS.copy().run(self._run_loops)
         except BaseException:
             self._failed = True
             raise
+
+    def _run_loops(self) -> None:
+        scratch = _allocate(self._stage.scratch_bytes)
+        for loop, tickets in zip(self._stage.loops, self._tickets, strict=True):
+            self._run_loop(loop, tickets, scratch)
 
     def _run_loop(self, loop: Loop, tickets: Iterator[int], scratch: Buffer) -> None:
         calls: list[_Call] = []

@@ -1,12 +1,13 @@
 """Checking and planning the operations of a stream, once for all those that look alike."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import cachetools
 
 from einwire.v1 import service_pb2 as pb
+from einwire.v1.tensor_pb2 import Tensor
 from einwire.wire import messages
 
 from ..runtime.control import Control
@@ -51,7 +52,7 @@ class Preparer:
                 requests.find_resident(tensor, name, store, session_id)
                 for name, tensor in tensors.items()
             ]
-            key = self._key(request, residents, kept)
+            key = _key(request, tensors.values(), residents, kept)
             prepared = self._cache.get(key)
             if prepared and self._jobs.still_holds(prepared.job):
                 return prepared, residents
@@ -68,14 +69,20 @@ class Preparer:
                 self._cache[key] = prepared
         return prepared, found
 
-    @staticmethod
-    def _key(request: messages.Request, residents: Sequence[Resident | None], kept: bool) -> object:
-        if request.ByteSize() > _CACHED_BYTES:
-            return None
-        layouts = [resident and resident.descriptor for resident in residents]
-        if any(layouts):
-            request = type(request).FromString(request.SerializeToString())
-            for tensor, layout in zip(messages.tensors_in(request).values(), layouts, strict=True):
-                if layout:
-                    tensor.ClearField("buffer")
-        return type(request), request.SerializeToString(), kept, *layouts
+
+def _key(
+    request: messages.Request,
+    tensors: Iterable[Tensor],
+    residents: Sequence[Resident | None],
+    kept: bool,
+) -> object:
+    """Return what a request has in common with those that differ only in their handles."""
+    if request.ByteSize() > _CACHED_BYTES:
+        return None
+    handles = [(x.handle, x.handle.id) for x in tensors if x.HasField("handle")]
+    for handle, _ in handles:
+        handle.id = 0
+    encoded = request.SerializeToString()
+    for handle, number in handles:
+        handle.id = number
+    return type(request), encoded, kept, *[x and x.descriptor for x in residents]

@@ -33,7 +33,9 @@ class Budget:
         self.used_bytes = self.resident_bytes = 0
         self._flag = flag
         self._available = available
-        self._changed = threading.Condition()
+        # Reentrant, because a finaliser gives memory back.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: deque[object] = deque()
         self._buffered_bytes = 0
 
@@ -80,7 +82,7 @@ class Budget:
             beside_bytes: What the machine must have free besides.
             buffered_bytes: What the call holds outside the budget while it waits.
         """
-        with self._changed:
+        with self._lock:
             taken = self._take(byte_count, extra_bytes)
             if taken is None:
                 taken = self._wait_and_take(byte_count, extra_bytes, buffered_bytes, control)
@@ -134,7 +136,7 @@ class Budget:
 
     def adjust(self, change_bytes: int, resident_change_bytes: int = 0) -> bool:
         """Give memory back, or take more if it is free now; say whether that was done."""
-        with self._changed:
+        with self._lock:
             self.resident_bytes += resident_change_bytes
             if change_bytes > 0:
                 return self._take(change_bytes) is not None
@@ -153,7 +155,7 @@ class Reservation:
 
     def resize(self, byte_count: int) -> bool:
         """Hold this much instead, if that needs no waiting; say whether it was done."""
-        done = self._budget.adjust(byte_count - self.byte_count)
+        done = byte_count == self.byte_count or self._budget.adjust(byte_count - self.byte_count)
         if done:
             self.byte_count = byte_count
         return done

@@ -14,6 +14,8 @@ from ..plan.steps import Plan, View
 from .budget import Reservation
 from .residents import Resident
 
+_memory_bytes = functools.lru_cache(1024)(memory_bytes)
+
 
 class Output(NamedTuple):
     """A result, and how it was computed."""
@@ -39,7 +41,7 @@ class Output(NamedTuple):
         if base and base.descriptor == descriptor:
             return base
         memory = base.memory if base else self.held.pin(len(self.buffer))
-        return Resident(descriptor, self._from_start()[: memory_bytes(descriptor)], memory)
+        return Resident(descriptor, self._from_start()[: _memory_bytes(descriptor)], memory)
 
     def _from_start(self) -> Buffer:
         view = self.plan.result
