@@ -101,6 +101,7 @@ class Server:
         self, settings: Settings, cleanup: contextlib.ExitStack, *, private: bool
     ) -> Runner:
         machine.tune_allocator()
+        machine.tune_threads()
         has_workers = bool(settings.workers or settings.scheduler)
         compiling: Compiling = "meanwhile" if settings.host_bytes >= _COMPILING_BYTES else "never"
         if has_workers or not settings.autotune:

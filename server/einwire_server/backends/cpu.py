@@ -34,7 +34,6 @@ from .native import binding
 _log = logging.getLogger(__name__)
 
 _LINE_BYTES = 64
-_MOST_NATIVE_BYTES_PER_S = 440e9
 _LOOKUP_ELEMENTS = 1 << 14
 
 _NUMPY_SETTINGS = contextvars.Context()
@@ -98,17 +97,15 @@ def cpu_engine(threads: int) -> Engine:
     )
 
 
-def with_kernels(engine: Engine) -> Engine:
+def with_kernels(engine: Engine, vector_bytes: int) -> Engine:
     """Return the table once the compiled kernels are there."""
     own = (
         dataclasses.replace(
             kind,
-            # BLAS is a little faster at its best, and may have wider vectors.
-            flops_per_s=min(
-                0.95 * kind.flops_per_s, _MOST_NATIVE_BYTES_PER_S / kind.inputs.itemsize
-            ),
+            # BLAS is a little faster at its best.
+            flops_per_s=0.95 * kind.flops_per_s,
             contracts=True,
-            is_native=True,
+            vector_bytes=vector_bytes,
         )
         for kind in engine.gemm_types
         if kind.inputs in native.PRODUCT_TYPES
@@ -138,7 +135,7 @@ class CpuBackend(Backend):
 
         def take(library: loading.Library) -> None:
             self._library, self._kernels = library, library.kernels
-            self.engine = with_kernels(self.engine)
+            self.engine = with_kernels(self.engine, loading.vector_bytes())
 
         def compile_and_take() -> None:
             try:

@@ -115,12 +115,14 @@ def _native_seconds(step: Step, kind: GemmType, memory_s: float, rates: Rates) -
     call = native.as_contraction(step)
     assert call is not None
     length, (rows, vectors) = native.count(call.summed), call.block
-    each = 2 * rows * vectors * call.lanes * (length + _BLOCK_OVERHEAD) / kind.flops_per_s
+    # A vector that is narrower than the widest takes as long.
+    lanes = kind.vector_bytes // kind.inputs.itemsize
+    each = 2 * rows * vectors * lanes * (length + _BLOCK_OVERHEAD) / kind.flops_per_s
     innermost = call.summed[-1] if call.summed else call.inner
     if call.inner.first == 1:
-        pack_s = native.VECTOR_BYTES * rates.vector_s
+        pack_s = call.vector_bytes * rates.vector_s
     elif innermost.second == 1 and innermost.size >= call.lanes:
-        pack_s = 3 * native.VECTOR_BYTES * rates.vector_s
+        pack_s = 3 * call.vector_bytes * rates.vector_s
     else:
         pack_s = 2 * call.lanes * rates.strided_s
     # Each packing of columns is followed by a pass over all of A, which is slow unless along k.

@@ -19,10 +19,15 @@ class GemmType:
     scales: bool = False
     # Whether it takes a whole pairwise contraction, with any modes, and not only matrices.
     contracts: bool = False
-    # Whether it is the CPU's own kernel for that, whose rules are in `native`.
-    is_native: bool = False
+    # If it is the CPU's own kernel for that, whose rules are in `native`: its widest vectors.
+    vector_bytes: int = 0
     # Above 1, k must be innermost in both operands, and m, k and all strides multiples of this.
     alignment: int = 1
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it is the CPU's own kernel."""
+        return self.vector_bytes > 0
 
     def __str__(self) -> str:
         library = "compiled" if self.is_native else self.library

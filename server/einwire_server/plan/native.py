@@ -11,9 +11,9 @@ from einwire.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT
 
 from .steps import Op, Step
 
-VECTOR_BYTES = 32
-# A contraction computes this many rows by this many vectors at a time, all in registers.
-BLOCKS = ((6, 2), (4, 3))
+# By the bytes in a vector: a contraction computes this many rows by this many vectors at a time,
+# all in registers. The fastest come first.
+BLOCKS = {32: ((6, 2), (4, 3)), 64: ((6, 4), (8, 3), (8, 2))}
 # It sums in one pass, over columns of B that it has packed into this much of the cache.
 LONGEST_SUM = 2048
 PACKED_BYTES = 256 << 10
@@ -95,6 +95,7 @@ class Contraction(NamedTuple):
     summed: tuple[Axis, ...]
     inner: Axis
     lanes: int
+    vector_bytes: int
 
     @property
     def vector_count(self) -> int:
@@ -104,7 +105,9 @@ class Contraction(NamedTuple):
     @property
     def block(self) -> tuple[int, int]:
         """The rows and vectors of the block that wastes least at the edges."""
-        return min(BLOCKS, key=self.block_count)
+        return min(
+            BLOCKS[self.vector_bytes], key=lambda x: self.block_count(x) * (math.prod(x) + 2)
+        )
 
     def block_count(self, block: tuple[int, int]) -> int:
         """Count the blocks of one matrix."""
@@ -114,7 +117,7 @@ class Contraction(NamedTuple):
     def packed_vectors(self) -> int:
         """How many columns of vectors are packed at a time: whole blocks."""
         each = self.block[1]
-        most = min(PACKED_BYTES // (count(self.summed) * VECTOR_BYTES), TABLE_LENGTH)
+        most = min(PACKED_BYTES // (count(self.summed) * self.vector_bytes), TABLE_LENGTH)
         return max(min(most // each, -(-self.vector_count // each)), 1) * each
 
     @property
@@ -126,16 +129,20 @@ class Contraction(NamedTuple):
     @property
     def workspace_bytes(self) -> int:
         """For each summed place: the packed columns, three offsets, and a block's rows."""
-        return count(self.summed) * (self.packed_vectors * VECTOR_BYTES + 24 + 48)
+        return count(self.summed) * (self.packed_vectors * self.vector_bytes + 24 + 64)
 
 
 def as_contraction(step: Step) -> Contraction | None:
     """Describe a CONTRACT step, if the kernel can take it."""
     a, b = step.sources
     c, kept = step.target, len(step.target.sizes)
-    lanes = VECTOR_BYTES // c.dtype.itemsize
-    if not kept or c.strides[-1] != 1 or c.sizes[-1] < lanes:
+    if not kept or not step.kind or c.strides[-1] != 1:
         return None
+    most_bytes = min(c.sizes[-1] * c.dtype.itemsize, step.kind.vector_bytes)
+    vector_bytes = max((size for size in BLOCKS if size <= most_bytes), default=0)
+    if not vector_bytes:
+        return None
+    lanes = vector_bytes // c.dtype.itemsize
     if swapped := bool(a.strides[kept - 1]):
         a, b = b, a
     summed = tuple(map(Axis, a.sizes[kept:], a.strides[kept:], b.strides[kept:]))
@@ -151,6 +158,7 @@ def as_contraction(step: Step) -> Contraction | None:
         tuple(sorted(summed, key=lambda axis: axis.second == 1 and inner.second != 1)),
         Axis(inner.size, inner.second, 1),
         lanes,
+        vector_bytes,
     )
 
 

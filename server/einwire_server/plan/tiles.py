@@ -91,7 +91,7 @@ class Body:
             touched = sum(tensor.byte_count(region.extents) for tensor in (*inputs, outputs[0]))
             size = min(touched, _MOST_WORKSPACE_BYTES)
             if recipe.kind and recipe.kind.is_native:
-                call = native.as_contraction(step) if step.op is Op.CONTRACT else None
+                call = native.as_contraction(step._replace(kind=recipe.kind))
                 size = call.workspace_bytes if call else 0
             step = step._replace(
                 workspace=View(SCRATCH, dtypes.UINT8, self._reserve(size), (size,), (1,))

@@ -23,7 +23,7 @@ def main() -> None:
     machine = loading.target_machine()
     has_float16 = platform.machine() != "x86_64" or binding.get_host_cpu_features().get("f16c")
     compiled = {}
-    for name, kernel in kernels.every_kernel(has_float16=bool(has_float16)):
+    for name, kernel in kernels.every_kernel(loading.vector_bytes(), has_float16=bool(has_float16)):
         function = numba.njit((numba.int64,) * 5, **kernels.OPTIONS)(kernel)
         (overload,) = function.overloads.values()
         module = binding.parse_assembly(overload.library.get_llvm_str())

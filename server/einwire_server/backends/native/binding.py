@@ -28,7 +28,8 @@ def _describe(step: Step) -> tuple[str, Sequence[int], bool]:
     if step.op is Op.CONTRACT:
         contraction = native.as_contraction(step)
         assert contraction is not None
-        return f"contract {dtype}", _contraction(contraction, dtype.itemsize), contraction.swapped
+        name = f"contract {dtype} x{contraction.lanes}"
+        return name, _contraction(contraction, dtype.itemsize), contraction.swapped
     if step.op is Op.GEMM:
         *batch, m, n = step.target.sizes
         if batch and native.is_tiny(m, n, step.sources[0].sizes[-1], dtype):

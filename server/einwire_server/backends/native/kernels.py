@@ -14,7 +14,7 @@ from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
 from ...plan import native
-from ...plan.native import TABLE_LENGTH, VECTOR_BYTES
+from ...plan.native import TABLE_LENGTH
 from . import vectors
 from .vectors import new_table
 
@@ -111,9 +111,9 @@ def _copy(source: DType, target: DType) -> Kernel:
     return copy
 
 
-def _packer(dtype: DType) -> Callable[..., Any]:
+def _packer(dtype: DType, vector_bytes: int) -> Callable[..., Any]:
     itemsize = dtype.itemsize
-    lanes = VECTOR_BYTES // itemsize
+    lanes = vector_bytes // itemsize
     move_1, move_all = vectors.mover(dtype, dtype, 1), vectors.mover(dtype, dtype, lanes)
     turn = vectors.turner(dtype, dtype, lanes)
 
@@ -122,7 +122,7 @@ def _packer(dtype: DType) -> Callable[..., Any]:
     ) -> None:
         """Lay `count` vectors of B out as blocks, each with its vectors side by side along k."""
         starts, offsets = _integers((columns,)), _integers((summed,))
-        step = each * VECTOR_BYTES
+        step = each * vector_bytes
         # Adjacent vectors are read a few rows at a time, and others each in one go.
         reach = 8 if stride == itemsize else length
         top = 0
@@ -141,7 +141,7 @@ def _packer(dtype: DType) -> Callable[..., Any]:
                         for at in range(lanes):
                             move_1((x + offsets[k] + at * stride, y + k * step + at * itemsize))
                     k += 1
-                lane += VECTOR_BYTES
+                lane += vector_bytes
                 if lane == step:
                     block, lane = block + length * step, 0
             top = bottom
@@ -158,13 +158,15 @@ def _is_run(table: int, length: int, itemsize: int) -> bool:
     return misfit == 0
 
 
-def _contract(dtype: DType) -> Kernel:
+def _contract(dtype: DType, vector_bytes: int) -> Kernel:
     """Contract straight into C, whatever the strides. B is packed, and A at most by the block."""
     itemsize = dtype.itemsize
-    lanes = VECTOR_BYTES // itemsize
-    tall, wide = (vectors.multiplier(dtype, *block) for block in native.BLOCKS)
-    tall_rows = native.BLOCKS[0][0]
-    pack, move = _packer(dtype), vectors.mover(dtype, dtype, 1)
+    lanes = vector_bytes // itemsize
+    rows_for = {each: rows for rows, each in native.BLOCKS[vector_bytes]}
+    by_two, by_three, by_four = (
+        vectors.multiplier(dtype, vector_bytes, rows_for.get(each, 0), each) for each in (2, 3, 4)
+    )
+    pack, move = _packer(dtype, vector_bytes), vectors.mover(dtype, dtype, 1)
 
     @_helper
     def gather(a: int, rows: int, count: int, summed: int, length: int, to: int) -> None:
@@ -183,7 +185,7 @@ def _contract(dtype: DType) -> Kernel:
         columns = _after(rows)
         summed = _after(columns)
         row_count, length = _integers((rows,))[1], _integers((summed,))[1]
-        a_summed = workspace + length * most * VECTOR_BYTES
+        a_summed = workspace + length * most * vector_bytes
         b_summed = a_summed + 8 * length
         _fill(summed, 0, length, a_summed, b_summed)
         gathered_summed, gathered_rows = b_summed + 8 * length, new_table((0,))
@@ -221,12 +223,14 @@ def _contract(dtype: DType) -> Kernel:
                         source = (gathered, gathered_rows, gathered_summed)
                     at = 0
                     while at < count:
-                        packed = workspace + at * length * VECTOR_BYTES
+                        packed = workspace + at * length * vector_bytes
                         block = (*source, length, packed, z, c_rows + slot, c_columns + 8 * at)
-                        if block_rows == tall_rows:
-                            tall(block)
+                        if each == 2:
+                            by_two(block)
+                        elif each == 3:
+                            by_three(block)
                         else:
-                            wide(block)
+                            by_four(block)
                         at += each
                     top += block_rows
                 left += most
@@ -274,10 +278,11 @@ def _tiny(dtype: DType) -> Kernel:
     return tiny
 
 
-def every_kernel(*, has_float16: bool) -> Iterator[tuple[str, Kernel]]:
+def every_kernel(vector_bytes: int, *, has_float16: bool) -> Iterator[tuple[str, Kernel]]:
     """Yield each kernel with its name. Without instructions for it, float16 is left to NumPy."""
     for dtype in native.PRODUCT_TYPES:
-        yield f"contract {dtype}", _contract(dtype)
+        for size in (size for size in native.BLOCKS if size <= vector_bytes):
+            yield f"contract {dtype} x{size // dtype.itemsize}", _contract(dtype, size)
         yield f"tiny {dtype}", _tiny(dtype)
     for source, target in (*((t, t) for t in native.MOVED_AS.values()), *native.CASTS):
         if has_float16 or dtypes.FLOAT16 not in (source, target):

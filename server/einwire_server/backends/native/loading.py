@@ -50,6 +50,11 @@ def target_machine() -> Any:
     )
 
 
+def vector_bytes() -> int:
+    """Return the size of the widest vectors that the kernels use on this processor."""
+    return 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+
 def cached() -> Library | None:
     """Return the kernels, if this source has been compiled for this processor before."""
     with contextlib.suppress(OSError, ValueError):

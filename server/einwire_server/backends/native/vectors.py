@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from ...plan.native import TABLE_LENGTH, VECTOR_BYTES
+from ...plan.native import TABLE_LENGTH
 
 _INT64, _INT32 = ir.IntType(64), ir.IntType(32)
 # A prefetch takes its address from up to this far past a table. Any address is harmless.
@@ -118,13 +118,13 @@ def turner(source: DType, target: DType, width: int) -> Any:
     return _instruction(emit)
 
 
-def multiplier(dtype: DType, row_count: int, vector_count: int) -> Any:
+def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: int) -> Any:
     """Return the innermost loop of a contraction, which sums one block of C in registers.
 
     It takes A, the tables of its rows' and its summed offsets, the sum's length, B's packed
     vectors, C, and the tables of its rows' and its columns' offsets.
     """
-    element, lanes = _element(dtype), VECTOR_BYTES // dtype.itemsize
+    element, lanes = _element(dtype), vector_bytes // dtype.itemsize
     vector = ir.VectorType(element, lanes)
 
     def emit(
@@ -153,13 +153,13 @@ def multiplier(dtype: DType, row_count: int, vector_count: int) -> Any:
         columns = [builder.add(c, entry(c_columns, n)) for n in range(vector_count)]
         # These columns of the next rows, so that their lines are there when they are written.
         for later in range(row_count, 2 * row_count):
-            for column in columns[::2]:
+            for column in columns[:: 64 // vector_bytes]:
                 _prefetch(builder, builder.add(column, entry(c_rows, later)))
         with cgutils.for_range(builder, length) as loop:
             offset = entry(builder.add(a_summed, builder.shl(loop.index, _INT64(3))), 0)
-            line = builder.add(packed, builder.mul(loop.index, _INT64(vector_count * VECTOR_BYTES)))
+            line = builder.add(packed, builder.mul(loop.index, _INT64(vector_count * vector_bytes)))
             b = [
-                _load(builder, vector, _nth(builder, line, VECTOR_BYTES, n))
+                _load(builder, vector, _nth(builder, line, vector_bytes, n))
                 for n in range(vector_count)
             ]
             for start, row in zip(starts, sums, strict=True):
