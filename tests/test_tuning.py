@@ -50,7 +50,7 @@ def test_rivals_are_few_and_keep_the_path(compiled, equation, shapes):
     )
     plan = planner.plan(problem, compiled.engine)
     rivals = rivals_of(problem, plan, compiled.engine)
-    assert 1 <= len(rivals) <= 4
+    assert 1 <= len(rivals) <= 5
     assert all(
         (rival.path, rival.result.sizes) == (plan.path, plan.result.sizes) for rival in rivals
     )

@@ -98,15 +98,9 @@ def cpu_engine(threads: int) -> Engine:
 
 
 def with_kernels(engine: Engine, vector_bytes: int) -> Engine:
-    """Return the table once the compiled kernels are there."""
+    """Return the table with the compiled kernels, whose peak rate is about that of BLAS."""
     own = (
-        dataclasses.replace(
-            kind,
-            # BLAS is a little faster at its best.
-            flops_per_s=0.95 * kind.flops_per_s,
-            contracts=True,
-            vector_bytes=vector_bytes,
-        )
+        dataclasses.replace(kind, contracts=True, vector_bytes=vector_bytes)
         for kind in engine.gemm_types
         if kind.inputs in native.PRODUCT_TYPES
     )

@@ -57,6 +57,12 @@ class _Cutter:
         self._parts: dict[int, int] = {}
         self._summed = [mode for mode in self.tile if mode not in target.strides]
         self._groups = {mode: group for group in (recipe.m, recipe.n, recipe.k) for mode in group}
+        # For the CPU's own contraction: each mode of one source alone, with that source's others.
+        self._owned: dict[int, list[int]] = {}
+        if recipe.kind and recipe.kind.is_native:
+            for source, other in (sources, sources[::-1]):
+                own = [mode for mode in source.strides if mode not in other.strides]
+                self._owned |= dict.fromkeys(own, own)
         # A small tensor stays in cache however it is cut, so it has no say.
         large = [t for t in self._tensors if t.byte_count(sizes) > engine.tile_bytes]
         self._stride_bytes = {
@@ -129,7 +135,7 @@ class _Cutter:
 
     def _room(self, mode: int) -> float:
         """Rank cuts that all cost something: the longer the axis, the less it is missed."""
-        group = self._groups.get(mode)
+        group = self._groups.get(mode) or self._owned.get(mode)
         if not group:
             return self._span(mode) / _SHORTEST_PIECE_BYTES
         if group is self._recipe.k:
@@ -165,7 +171,8 @@ class _Cutter:
         if recipe.op is Op.GEMM and written <= self._engine.serial_gemm_elements:
             return False
         if not group:
-            return True
+            # Every tile reads or packs the other source anew.
+            return mode not in self._owned or volume(self._owned[mode], tile) >= 512
         m, n, k = (volume(axis, tile) for axis in (recipe.m, recipe.n, recipe.k))
         if group is recipe.k:
             return k >= max(8 * m, 8 * n, 2048) and self._has_few_parts()

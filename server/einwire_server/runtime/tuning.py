@@ -19,7 +19,7 @@ from ..plan.steps import Plan
 _SHORTEST_S, _LONGEST_S = 3e-4, 2.0
 _MOST_OPERANDS = 16
 _RECURRING_CALLS = 3
-_MOST_RIVALS = 4
+_MOST_RIVALS = 5
 _TRIALS = 2
 # A rival gets no second trial if it is this much slower, and must be this much faster to win.
 _HOPELESS, _MARGIN = 1.25, 1.04
@@ -115,7 +115,10 @@ def _doubts(engine: Engine) -> Iterator[Engine]:
 
     kinds = engine.gemm_types
     yield dataclasses.replace(engine, gemm_types=tuple(k for k in kinds if not k.contracts))
-    yield with_rates(pack_s=4, store_s=4, matrix_s=4, gemv_s=4)
+    favoured = (
+        dataclasses.replace(k, flops_per_s=k.flops_per_s * (1 + k.contracts)) for k in kinds
+    )
+    yield dataclasses.replace(with_rates(pack_s=4, store_s=4, gemv_s=4), gemm_types=tuple(favoured))
     yield with_rates(jump_s=0, thrash_s=0, strided_s=0.3, row_s=0.3, arithmetic_row_s=0.3)
     yield with_rates(jump_s=4, write_factor=2)
     yield with_rates(fan_out_s=0.2)
