@@ -16,8 +16,6 @@ import einwire
 
 # NumPy's default caps the size of intermediates, and then falls back to one naive loop.
 UNCAPPED = ("greedy", 2**40)
-# Enough for the server to finish its autotuning.
-TUNING_CALLS = 20
 
 
 def load(pattern: str = "") -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ import cases
 import einwire
 import peers
 from einwire_server import machine
-from timing import best_times, compile_kernels, report
+from timing import best_times, compile_kernels, let_tune, report
 
 Times = dict[str, dict[str, float]]
 
@@ -31,8 +31,7 @@ def measure(case: dict[str, Any], client: einwire.Client, options: argparse.Name
     }
     if options.dtype == "float32":
         contenders["host arrays"] = lambda: client.einsum(equation, *operands, order="C")
-    for _ in range(cases.TUNING_CALLS):
-        resident()
+    let_tune(resident, 0.5 * max(len(operands), 2))
     return best_times(contenders, instance.check, rounds=options.rounds, repeats=3)
 
 

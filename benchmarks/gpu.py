@@ -17,7 +17,7 @@ import opt_einsum
 
 import cases
 import einwire
-from timing import MIB, best_times, report
+from timing import MIB, best_times, let_tune, report
 
 # Each case's largest tensor has at most the size asked for, and its work this much for each byte.
 FLOPS_PER_BYTE = 2000
@@ -88,8 +88,8 @@ def grown(case: dict[str, Any], most_bytes: int) -> list[list[int]]:
 class Race:
     """Times contenders on one equation, and checks a sample of each result against the peer's."""
 
-    def __init__(self, client: einwire.Client, peers: Peers) -> None:
-        self._client, self._peers = client, peers
+    def __init__(self, client: einwire.Client, peers: Peers, tuning_s: float) -> None:
+        self._client, self._peers, self._tuning_s = client, peers, tuning_s
         # Random numbers take longer to make than to use, so each operand repeats a prime count.
         self._noise = np.random.default_rng(0).standard_normal(1_000_003, "float32")
 
@@ -116,8 +116,7 @@ class Race:
             if name != "copy" and not np.abs(sample(result) - expected).max() <= tolerance:
                 raise SystemExit(f"{name} differs on {equation}")
 
-        for _ in range(cases.TUNING_CALLS):
-            ours()
+        let_tune(ours, self._tuning_s)
         times = best_times({"einwire": ours, **contenders}, check, rounds=1, repeats=4, settle_s=0)
         del contenders
         peers.release()
@@ -135,7 +134,8 @@ def main() -> None:
     options = parser.parse_args()
     deadline, peers = time.monotonic() + 60 * options.minutes, Peers(options.device, options.peers)
     with einwire.local(device=options.device) as client:
-        device, race, xp = client.capabilities().devices[0], Race(client, peers), peers.xp
+        device, xp = client.capabilities().devices[0], peers.xp
+        race = Race(client, peers, tuning_s=0 if options.device == "cpu" else 0.8)
         most_bytes = int(options.mib * MIB) if options.mib else device.memory_bytes // 64
         print(f"{device.name}, with tensors of up to {most_bytes / MIB:.3g} MiB")
         rows: list[tuple[str, float, float]] = []

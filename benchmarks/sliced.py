@@ -60,7 +60,8 @@ def beside_cotengra(rows: int, columns: int, depth: int, limit_bytes: int) -> No
     arguments = [x for pair in zip(arrays, terms, strict=True) for x in pair]
     start = time.perf_counter()
     search = cotengra.RandomGreedyOptimizer(max_repeats=128, seed=0, parallel=False, accel=False)
-    tree = search.search(terms, (), {label: 2 for term in terms for label in term})
+    inputs = [tuple(map(cotengra.get_symbol, term)) for term in terms]
+    tree = search.search(inputs, (), {label: 2 for term in inputs for label in term})
     tree = tree.subtree_reconfigure(minimize="combo", seed=0)
     tree = tree.slice_and_reconfigure(limit_bytes // 8 // 3, minimize="combo")
     planning = {"cotengra": time.perf_counter() - start}

@@ -39,6 +39,13 @@ def best_times(
     return best
 
 
+def let_tune(call: Callable[[], Any], seconds: float) -> None:
+    """Repeat a call, as a program would, for long enough that the server's autotuning ends."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        call()
+
+
 def report(
     what: str, figure: float, *, at_least: float | None = None, at_most: float | None = None
 ) -> None:

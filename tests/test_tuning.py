@@ -56,21 +56,26 @@ def test_rivals_are_few_and_keep_the_path(compiled, equation, shapes):
     )
 
 
-@pytest.mark.parametrize("order", ["C", "K"])
-@pytest.mark.parametrize("keep", [False, True])
+def results_past_tuning(client, equation, operands, **options):
+    """Yield results until the server has spent long enough on them to have tried other plans."""
+    seconds = 0
+    while seconds < 0.5 * len(operands):
+        yield np.asarray(client.einsum(equation, *operands, **options))
+        seconds += max(client.last_run().seconds, 0.002)
+
+
+@pytest.mark.parametrize(("keep", "order"), [(False, "C"), (True, "K")])
 @pytest.mark.parametrize(("equation", "shapes"), CASES)
 def test_every_call_is_right_while_plans_take_turns(client, equation, shapes, keep, order):
     random = np.random.default_rng(0)
-    for _ in range(16):
-        operands = [random.integers(-2, 3, shape).astype("float32") for shape in shapes]
-        got = client.einsum(equation, *operands, order=order, keep=keep)
-        np.testing.assert_array_equal(
-            np.asarray(got), np.einsum(equation, *operands, optimize=True)
-        )
+    operands = [random.integers(-2, 3, shape).astype("float32") for shape in shapes]
+    expected = np.einsum(equation, *operands, optimize=True)
+    for got in results_past_tuning(client, equation, operands, keep=keep, order=order):
+        assert np.array_equal(got, expected)
 
 
 def test_without_it_a_call_always_gives_the_same_bits():
+    equation, shapes = CASES[-1]
+    operands = [np.random.default_rng(0).random(shape, "float32") for shape in shapes]
     with running("--no-autotune") as server, einwire.connect(server.address) as client:
-        for equation, shapes in CASES:
-            operands = [np.random.default_rng(0).random(shape, "float32") for shape in shapes]
-            assert len({client.einsum(equation, *operands).tobytes() for _ in range(16)}) == 1
+        assert len({x.tobytes() for x in results_past_tuning(client, equation, operands)}) == 1

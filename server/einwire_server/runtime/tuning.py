@@ -18,7 +18,9 @@ from ..plan.steps import Plan
 # Shorter work is all overhead; longer work, or a larger network, would make trials too dear.
 _SHORTEST_S, _LONGEST_S = 3e-4, 2.0
 _MOST_OPERANDS = 16
-_RECURRING_CALLS = 3
+# Planning the rivals slows other work for a moment, so a plan must first have run this often, and
+# this long in all for each of its pairings.
+_RECURRING_CALLS, _EARNED_S = 3, 0.25
 _MOST_RIVALS = 5
 _TRIALS = 2
 # A rival gets no second trial if it is this much slower, and must be this much faster to win.
@@ -32,7 +34,7 @@ class Contest:
     """One plan, its rivals, and their times so far."""
 
     def __init__(self, plan: Plan) -> None:
-        self.call_count = 0
+        self.call_count, self.total_s, self.is_called = 0, 0.0, False
         self.plans = [plan]
         self.winner: Plan | None = None
         self._times: dict[int, list[float]] = {id(plan): []}
@@ -62,6 +64,7 @@ class Contest:
         """Note how long a plan took, or infinity if it could not run."""
         times = self._times[id(plan)]
         if not self.winner:
+            self.total_s += seconds
             times[:] = sorted([*times, seconds])[:_TRIALS]
 
     def _best(self, plan: Plan) -> float:
@@ -86,7 +89,9 @@ class Tuner:
                 id(plan), Contest(plan)
             )
             contest.call_count += 1
-            if contest.call_count == _RECURRING_CALLS:
+            has_earned = contest.total_s > _EARNED_S * len(plan.path)
+            if contest.call_count >= _RECURRING_CALLS and has_earned and not contest.is_called:
+                contest.is_called = True
                 self._planning.submit(lambda: contest.open(rivals_of(problem, plan, engine)))
         return contest
 
