@@ -97,8 +97,10 @@ def beside_cotengra(rows: int, columns: int, depth: int, limit_bytes: int) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--circuit", type=int, nargs=3, default=(6, 7, 12), metavar="N")
-    parser.add_argument("--circuit-mib", type=int, default=64)
+    parser.add_argument(
+        "--circuit", type=int, nargs=3, default=(6, 7, 10), metavar=("ROWS", "COLUMNS", "DEPTH")
+    )
+    parser.add_argument("--circuit-mib", type=int, default=16)
     options = parser.parse_args()
     compile_kernels()
     beside_cotengra(*options.circuit, options.circuit_mib * MIB)

@@ -239,3 +239,20 @@ def test_packed_types_stream_too(small_gpu):
 def test_the_host_has_a_budget_of_its_own(small_gpu):
     with pytest.raises(einwire.ResourceExhausted, match="allows 64 MiB.* --memory-limit"):
         small_gpu.einsum("i->", np.zeros(9 * MIB))
+
+
+def test_a_network_whose_tree_is_very_deep(client):
+    """The tetrahedron, with one operand made by a chain that is paired from one end."""
+    size, length = 48, 600
+    random = np.random.default_rng(0)
+    first, *others = random.integers(-2, 3, (6, size, size)).astype(float)
+    shift = np.roll(np.eye(size), 1, 1)
+    terms = [[0, 4], *([n, n + 1] for n in range(4, 3 + length)), [3 + length, 1]]
+    terms += [[0, 2], [0, 3], [1, 2], [1, 3], [2, 3]]
+    operands = [first, *[shift] * length, *others]
+    arguments = [*(x for pair in zip(operands, terms, strict=True) for x in pair), []]
+    path = [(0, 1), *((0, last) for last in range(len(terms) - 2, 0, -1))]
+    limit = sum(x.nbytes for x in operands) + 8 * size**3 // 2
+    assert client.explain(*arguments, optimize=path, memory_limit=limit).slices > 1
+    got = client.einsum(*arguments, optimize=path, memory_limit=limit)
+    assert got == tetrahedron(np.roll(first, length, 1), *others)

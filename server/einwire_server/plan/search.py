@@ -5,6 +5,7 @@ is AGPL, if that were installed.
 """
 
 import contextlib
+import itertools
 import math
 import random
 import time
@@ -29,12 +30,15 @@ _TRIAL_COST_PER_OPERAND = 3_000_000
 _SUBTREE_COST = 200_000_000
 _MOST_EFFORT = 100_000_000_000
 _MOST_TRIALS = 128
+# Large networks, with their short axes and many copies, run about this far below that rate.
+_SLOWDOWN = 8
 # A network of many-ended modes takes far longer than usual, so a clock stands behind the counts.
 _LONGEST_SEARCH_S = 4.0
 # No improvement of subtrees would bring an order that is this bad within reach.
 _HOPELESS_MULTIPLY_ADDS = 1 << 72
 _SUBTREES_AT_A_TIME = 32
 _SLICE_TRIALS = 4
+_NEIGHBOURS_TRIED = 8
 _MINIMIZE = f"combo-{WRITE_COST}"
 
 
@@ -53,6 +57,22 @@ class _Trial(path_basic.ContractionProcessor):  # type: ignore[misc]
             raise _GiveUp
         return super().contract_nodes(*arguments, **keywords)
 
+    def absorb_small(self) -> None:
+        """Merge each vector or matrix into a neighbour that it does not enlarge."""
+        waiting = list(self.nodes)
+        while waiting:
+            node = waiting.pop()
+            if node not in self.nodes or len(self.nodes[node]) > 2:
+                continue
+            for other in itertools.islice(self.neighbors(node), _NEIGHBOURS_TRIED):
+                legs = self.nodes[other]
+                merged = path_basic.compute_contracted(self.nodes[node], legs, self.appearances)
+                if path_basic.compute_size(merged, self.sizes) <= path_basic.compute_size(
+                    legs, self.sizes
+                ):
+                    waiting.append(self.contract_nodes(node, other))
+                    break
+
 
 def search(
     terms: Sequence[Modes], output: Modes, sizes: Sizes, how: Search, checkpoint: Callable[[], None]
@@ -70,7 +90,7 @@ def search(
     def allows(effort: int, share: float) -> bool:
         if how is Search.GREEDY or best[0] < WORTH_SEARCHING:
             return False
-        allowance = _MOST_EFFORT if how is Search.OPTIMAL else min(best[0], _MOST_EFFORT)
+        allowance = min(math.inf if how is Search.OPTIMAL else _SLOWDOWN * best[0], _MOST_EFFORT)
         return effort <= allowance / 2 and deadline - time.monotonic() > share * _LONGEST_SEARCH_S
 
     draws = random.Random(0)
@@ -82,6 +102,8 @@ def search(
         bias, temperature = draws.uniform(0.1, 4), math.exp(draws.uniform(-7, 0))
         with contextlib.suppress(_GiveUp):
             trial.simplify()
+            if number % 3:
+                trial.absorb_small()
             if trial.optimize_greedy(*((bias, temperature) if number else ()), seed=number):
                 trial.optimize_remaining_by_size()
                 consider(trial.ssa_path)
@@ -96,7 +118,7 @@ def search(
         if not allows((done + _SUBTREES_AT_A_TIME) * _SUBTREE_COST, 0):
             break
         checkpoint()
-        tree = tree or ContractionTree.from_path(*network, ssa_path=best[1])
+        tree = tree or _tree(*network, best[1])
         _reconfigure(tree, _SUBTREES_AT_A_TIME, seed=done)
     if tree:
         consider(tree.get_ssa_path())
@@ -142,7 +164,10 @@ def improved(
 def _tree(terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pairs) -> ContractionTree:
     present = {mode: sizes[mode] for term in terms for mode in term}
     output = tuple(mode for mode in output if mode in present)
-    return ContractionTree.from_path(terms, output, present, ssa_path=pairs)
+    tree = ContractionTree.from_path(terms, output, present, ssa_path=pairs)
+    # This fills its caches from the leaves up. From the root, a deep tree overflows the stack.
+    tree.contract_stats()
+    return tree
 
 
 def _reconfigure(tree: ContractionTree, count: int, seed: int) -> None:
