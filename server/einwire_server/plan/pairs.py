@@ -40,10 +40,12 @@ def pairings(
         yield Pairing(left, right, live[-1], volume(modes, sizes))
 
 
-def cost(terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pairs) -> int:
+def cost(
+    terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pairs, write_cost: int = WRITE_COST
+) -> int:
     """Return an order's cost in multiply-adds, its writes included."""
     return sum(
-        pairing.multiply_adds + WRITE_COST * volume(pairing.kept, sizes)
+        pairing.multiply_adds + write_cost * volume(pairing.kept, sizes)
         for pairing in pairings(terms, output, sizes, pairs)
     )
 

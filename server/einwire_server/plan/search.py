@@ -22,7 +22,7 @@ from einwire.tensor.path import Search
 
 from . import pairs as pairing
 from .layout import Modes, Sizes, volume
-from .pairs import WORTH_SEARCHING, WRITE_COST, Pairs
+from .pairs import WORTH_SEARCHING, Pairs
 
 # Effort is counted in multiply-adds, and not in seconds, so that plans are repeatable. These are
 # what each search usually takes, at about 4e10 multiply-adds a second.
@@ -31,7 +31,7 @@ _SUBTREE_COST = 200_000_000
 _MOST_EFFORT = 100_000_000_000
 _MOST_TRIALS = 128
 # Large networks, with their short axes and many copies, run about this far below that rate.
-_SLOWDOWN = 8
+_SLOWDOWN = 6
 # A network of many-ended modes takes far longer than usual, so a clock stands behind the counts.
 _LONGEST_SEARCH_S = 4.0
 # No improvement of subtrees would bring an order that is this bad within reach.
@@ -39,7 +39,9 @@ _HOPELESS_MULTIPLY_ADDS = 1 << 72
 _SUBTREES_AT_A_TIME = 32
 _SLICE_TRIALS = 4
 _NEIGHBOURS_TRIED = 8
-_MINIMIZE = f"combo-{WRITE_COST}"
+# In a large network nearly every intermediate is permuted as well as written and read. A slice is
+# small and has short axes, so its copies weigh more still.
+_WRITE_COST, _SLICE_WRITE_COST = 64, 128
 
 
 class _GiveUp(Exception):
@@ -85,7 +87,7 @@ def search(
     def consider(path: Sequence[Sequence[int]]) -> None:
         nonlocal best
         pairs = pairing.from_numbered(path, len(terms))
-        best = min(best, (pairing.cost(terms, output, sizes, pairs), pairs))
+        best = min(best, (pairing.cost(terms, output, sizes, pairs, _WRITE_COST), pairs))
 
     def allows(effort: int, share: float) -> bool:
         if how is Search.GREEDY or best[0] < WORTH_SEARCHING:
@@ -119,7 +121,7 @@ def search(
             break
         checkpoint()
         tree = tree or _tree(*network, best[1])
-        _reconfigure(tree, _SUBTREES_AT_A_TIME, seed=done)
+        _reconfigure(tree, _SUBTREES_AT_A_TIME, _WRITE_COST, seed=done)
     if tree:
         consider(tree.get_ssa_path())
     return best[1]
@@ -132,7 +134,10 @@ def modes_to_cut(terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pai
     if not target:
         return []
     finder = SliceFinder(
-        _tree(terms, output, sizes, pairs), target_size=target, minimize=_MINIMIZE, seed=0
+        _tree(terms, output, sizes, pairs),
+        target_size=target,
+        minimize=f"combo-{_SLICE_WRITE_COST}",
+        seed=0,
     )
     sliced, _ = finder.search(_SLICE_TRIALS)
     # cotengra takes a mode away whole, where halving it is enough; so some may not be needed.
@@ -152,12 +157,12 @@ def improved(
     checkpoint: Callable[[], None],
 ) -> Pairs:
     """Return an order that suits a slice of these sizes. `effort` is the work of all slices."""
-    count = min(effort // (16 * _SUBTREE_COST), _SUBTREES_AT_A_TIME)
+    count = min(effort // (_SUBTREE_COST // 2), 2 * _SUBTREES_AT_A_TIME)
     if not count:
         return pairs
     checkpoint()
     tree = _tree(terms, output, sizes, pairs)
-    _reconfigure(tree, count, seed=0)
+    _reconfigure(tree, count, _SLICE_WRITE_COST, seed=count)
     return pairing.from_numbered(tree.get_ssa_path(), len(terms))
 
 
@@ -170,11 +175,14 @@ def _tree(terms: Sequence[Modes], output: Modes, sizes: Sizes, pairs: Pairs) -> 
     return tree
 
 
-def _reconfigure(tree: ContractionTree, count: int, seed: int) -> None:
+def _reconfigure(tree: ContractionTree, count: int, write_cost: int, seed: int) -> None:
+    minimize = f"combo-{write_cost}"
     tree.subtree_reconfigure(
         maxiter=count,
-        minimize=_MINIMIZE,
-        optimize=path_basic.OptimalOptimizer(minimize=_MINIMIZE, accel=False),
+        # Always taking the subtree with the most flops would never reach those that write most.
+        select="random",
+        minimize=minimize,
+        optimize=path_basic.OptimalOptimizer(minimize=minimize, accel=False),
         seed=seed,
         inplace=True,
     )
