@@ -27,10 +27,12 @@ class Server:
 
 
 @contextlib.contextmanager
-def running(*flags, env=None):
+def running(*flags, env=None, **options):
     command = [*EINWIRE, "serve", "--listen=127.0.0.1:0", *flags]
     env = {**os.environ, **(env or {})}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=env, **options
+    ) as process:
         try:
             line = process.stdout.readline()
             assert line.startswith("listening on "), line

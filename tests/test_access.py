@@ -194,8 +194,8 @@ def test_tls_with_the_systems_authorities(encrypted, files, monkeypatch):
 
 
 def test_tls_turns_away_the_wrong_clients(encrypted, files):
-    for tls in (None, files / "other-ca.pem"):
-        with pytest.raises(einwire.Unavailable):
+    for tls, words in ((None, "may want TLS"), (files / "other-ca.pem", "CERTIFICATE")):
+        with pytest.raises(einwire.Unavailable, match=words):
             works(encrypted, tls=tls, token=TOKEN)
     with pytest.raises(einwire.Unauthenticated):
         works(encrypted, tls=files / "ca.pem")
@@ -219,7 +219,7 @@ def test_mutual_tls_turns_away_strangers(mutual, files):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"tls": "absent"}, "cannot read the CA file absent"),
+        ({"tls": "absent"}, "cannot read the CA file 'absent'"),
         ({"tls": "empty"}, "empty holds no PEM certificate"),
         ({"tls": "binary"}, "binary holds no PEM certificate"),
         ({"tls": "server.key"}, "server.key holds no PEM certificate"),
@@ -244,7 +244,8 @@ def test_bad_credentials_are_refused_before_connecting(mutual, files, monkeypatc
     ("flags", "words"),
     [
         ("--token-file=empty", "is empty"),
-        ("--token-file=", "cannot read the token file"),
+        ("--token-file=", "cannot read the token file ''"),
+        ("--token-file=~no-such-user/token", "cannot read the token file"),
         ("--tls-cert=server.pem --tls-key=client.key", "its own private key"),
         ("--tls-client-ca=ca.pem", "needs --tls-cert"),
         ("--tls-cert=server.pem --tls-key=server.key --tls-client-ca=empty", "no PEM certificate"),

@@ -1,5 +1,6 @@
 """Long contractions on Dask workers: the server's own, and those of a separate cluster."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -17,7 +18,7 @@ import einwire
 from servers import EINWIRE, eventually, has_ended, running
 from test_slicing import TETRAHEDRON, tetrahedron
 
-OPERANDS = np.random.default_rng(0).uniform(0, 1, (6, 500, 500))
+OPERANDS = np.random.default_rng(0).uniform(0, 1, (6, 600, 600))
 FLAGS = ("--device=cpu", "--threads=1", "--memory-limit=512MiB")
 
 
@@ -43,7 +44,7 @@ def cpu_seconds(processes):
 
 def busiest_once_working(processes):
     start = cpu_seconds(processes)
-    eventually(lambda: max(cpu_seconds(processes) - start) > 0.7, 60)
+    eventually(lambda: max(cpu_seconds(processes) - start) > 0.5, 60)
     return processes[np.argmax(cpu_seconds(processes) - start)]
 
 
@@ -84,6 +85,24 @@ def test_cancelling_stops_the_workers(pair):
     eventually(lambda: is_idle(workers_of(server)))
 
 
+def test_cancelled_jobs_leave_nothing_on_the_workers(pair):
+    server, _ = pair
+    square, sizes = np.ones((6000, 6000), "float32"), []
+    workers = workers_of(server)
+
+    async def cancel_once_working():
+        async with einwire.aio.connect(server.address) as other:
+            call = asyncio.ensure_future(other.einsum("ij,jk->ik", square, square))
+            await asyncio.to_thread(busiest_once_working, workers)
+            call.cancel()
+
+    for _ in range(4):
+        asyncio.run(cancel_once_working())
+        eventually(lambda: is_idle(workers), 60)
+        sizes.append(sum(process.memory_info().rss for process in workers))
+    assert sizes[-1] - sizes[0] < 2 * square.nbytes
+
+
 @pytest.mark.parametrize("victims", ["the busiest", "all"])
 def test_killed_workers_cost_only_time(pair, expected, victims):
     server, client = pair
@@ -111,6 +130,20 @@ def test_no_worker_outlives_its_server(number):
         server.process.send_signal(number)
         assert server.process.wait(60) == (0 if number == signal.SIGTERM else -number)
         eventually(lambda: all(has_ended(child.pid) for child in children))
+
+
+def test_ctrl_c_lets_the_workers_finish(expected, capfd):
+    with (
+        running(*FLAGS, "--workers=1", start_new_session=True) as server,
+        einwire.connect(server.address) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        call = pool.submit(client.einsum, TETRAHEDRON, *OPERANDS)
+        busiest_once_working(workers_of(server))
+        os.killpg(server.process.pid, signal.SIGINT)
+        assert call.result() == expected
+        assert server.process.wait(60) == 0
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_a_private_server_has_workers_too(expected):
@@ -166,6 +199,15 @@ def test_a_separate_cluster_and_its_loss(tmp_path, scheduler, expected, loss):
         with pytest.raises(einwire.Unavailable, match=loss.removesuffix("s")):
             call.result(90)
         assert client.einsum("i->", [1, 2]) == 3
+
+
+def test_a_server_that_waits_for_workers_can_be_stopped(scheduler):
+    command = [*EINWIRE, "serve", "--listen=127.0.0.1:0", *FLAGS, f"--scheduler={scheduler[1]}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        connections = psutil.Process(server.pid).net_connections
+        eventually(lambda: any(each.raddr for each in connections()), 60)
+        server.terminate()
+        assert (server.communicate()[0], server.returncode) == (b"", 0)
 
 
 def refusal(*flags):

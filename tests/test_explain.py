@@ -1,5 +1,6 @@
 """Plans, capabilities and runs, as a client sees them."""
 
+import functools
 import threading
 import xml.etree.ElementTree as ElementTree
 
@@ -80,9 +81,10 @@ def test_peak_bytes_is_what_a_call_is_held_to(client):
     a = np.ones((300, 200), "float16")
     peak = client.explain("ij,kj->ik", a, a).peak_bytes
     assert client.einsum("ij,kj->ik", a, a, memory_limit=peak).all()
-    for method in (client.einsum, client.explain):
+    kept = client.put(a)
+    for method in (functools.partial(client.einsum, keep=False), client.explain):
         with pytest.raises(einwire.ResourceExhausted):
-            method("ij,kj->ik", a, a, memory_limit=a.nbytes)
+            method("ij,kj->ik", kept, kept, memory_limit=a.nbytes)
 
 
 def test_explain_over_the_wire_needs_no_data(stub):

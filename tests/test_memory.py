@@ -20,8 +20,8 @@ MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")
-def small_server(limit_flag):
-    with running(f"{limit_flag}=100MiB") as server:
+def small_server():
+    with running("--memory-limit=100MiB", "--device-memory-limit=100MiB") as server:
         yield server
 
 
@@ -40,10 +40,10 @@ def small(small_server):
     ids=["operand", "result"],
 )
 def test_work_past_the_budget_is_refused_before_it_is_received(
-    small_server, small, limit_flag, subscripts, shapes
+    small_server, small, subscripts, shapes
 ):
     operands = [np.zeros(shape, "int8") for shape in shapes]
-    refused = pytest.raises(einwire.ResourceExhausted, match=f"allows 100 MiB.*{limit_flag}")
+    refused = pytest.raises(einwire.ResourceExhausted, match="allows 100 MiB.*--memory-limit")
     with growth(small_server.process.pid) as rise, refused:
         small.einsum(subscripts, *operands)
     assert rise[0] < 32 * MIB
@@ -58,7 +58,7 @@ def test_a_result_that_no_machine_holds(client):
 def test_a_call_has_its_own_limit(client):
     vector = np.ones(1000)
     with pytest.raises(einwire.ResourceExhausted, match="memory_limit is 1 MiB"):
-        client.einsum("i,j->ij", vector, vector, memory_limit="1MiB")
+        client.einsum("i,j->ij", vector, vector, memory_limit="1MiB", keep=True).numpy()
     assert client.einsum("i,j->ij", vector, vector, memory_limit="9MiB").all()
 
 

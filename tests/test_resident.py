@@ -148,7 +148,7 @@ def test_a_caught_error_keeps_no_tensor_alive(client, keep):
     def attempt():
         tensor = client.put(np.ones(5 * MIB))
         try:
-            np.asarray(client.einsum("i,i->i", tensor, tensor, keep=keep))
+            np.asarray(client.einsum("i,i->i", tensor, tensor, keep=keep, memory_limit="1MiB"))
         except einwire.ResourceExhausted:
             return "refused"
 

@@ -13,6 +13,7 @@ import grpc
 
 from ._endpoint import Endpoint
 from .tensor.errors import Cancelled, DeadlineExceeded, Error, Unavailable
+from .tensor.units import format_seconds
 from .v1 import service_pb2 as pb
 from .wire import pipe, settings
 from .wire.frames import CHUNK_BYTES, Bytes, Frame, FrameReader, frames, split
@@ -181,7 +182,8 @@ class StreamPool:
             # The call is its own exception, so its traceback is a cycle through these frames.
             failure.__traceback__ = failure.__context__ = None
             if stream.expired:
-                raise DeadlineExceeded(f"the call took longer than {timeout_s:g} s") from None
+                allowed = format_seconds(timeout_s or 0)
+                raise DeadlineExceeded(f"the call took longer than {allowed}") from None
             raise self._translate(failure) from None
         finally:
             if scope:

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NoReturn
 
 from einwire.tensor.errors import Error, Unsupported
@@ -39,8 +39,8 @@ def serve(flags: Mapping[str, str]) -> NoReturn:
     # The one kind of signalling that is safe inside a handler.
     stops: queue.SimpleQueue[None] = queue.SimpleQueue()
     hurry = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stops.put(None))
+    # Starting may wait a minute for workers, and has no calls to finish.
+    _on_signal(lambda: os._exit(0))
     with needing_the_server_extra():
         from pythonjsonlogger.json import JsonFormatter
 
@@ -62,6 +62,7 @@ def serve(flags: Mapping[str, str]) -> NoReturn:
     logging.captureWarnings(True)
     _log.setLevel(settings.log_level.upper())
     server = Server(settings, on_device_lost)
+    _on_signal(lambda: stops.put(None))
     console = logging.StreamHandler()
     names = {"levelname": "level", "name": "logger", "exc_info": "traceback"}
     console.setFormatter(
@@ -78,6 +79,11 @@ def serve(flags: Mapping[str, str]) -> NoReturn:
     server.stop(hurry)
     # A thread that is stuck in a GPU's driver would keep an ordinary exit waiting for ever.
     os._exit(1 if server.is_device_lost else 0)
+
+
+def _on_signal(handle: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: handle())
 
 
 def serve_privately(folder: str, flags: Mapping[str, str]) -> None:

@@ -28,6 +28,7 @@ _FLUSH_S = 1.0
 _POLL_S = 0.02
 # The compiler takes about 300 MiB outside the budget, which a smaller limit cannot spare.
 _COMPILING_BYTES = 1 << 30
+_LIKELY_BYTES = 1 << 20
 
 
 class Server:
@@ -90,6 +91,8 @@ class Server:
                 )
             if access.has_token and not access.tls:
                 _log.warning("without TLS, the token and all data cross the network unencrypted")
+        if settings.host_bytes < _LIKELY_BYTES:
+            _log.warning("--memory-limit is only %d bytes; is a unit missing?", settings.host_bytes)
         if settings.metrics_listen.startswith("unix:"):
             raise InvalidArgument("--metrics-listen takes HOST:PORT")
         for address in (settings.listen, settings.metrics_listen, settings.health_listen):

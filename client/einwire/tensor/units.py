@@ -1,4 +1,4 @@
-"""Amounts of memory, as people write them."""
+"""Amounts of memory and time, as people write them."""
 
 import operator
 import re
@@ -53,3 +53,8 @@ def format_bytes(count: float) -> str:
     if count >= 1024**7:
         return f"about 2^{int(count).bit_length() - 1} bytes"
     return f"{count / 1024**power:.4g} {'KMGTPE'[power - 1]}iB"
+
+
+def format_seconds(seconds: float) -> str:
+    """Write a timeout as it was given, although a moment of it has been used since."""
+    return f"{float(f'{seconds:.3g}'):g} s"

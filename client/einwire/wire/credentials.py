@@ -79,9 +79,9 @@ def _text(file: File, what: str) -> str:
     try:
         with Path(file).expanduser().open("rb") as source:
             data = source.read(_LARGEST_FILE_BYTES)
-    except (OSError, TypeError, ValueError) as error:
+    except (OSError, TypeError, ValueError, RuntimeError) as error:  # The last for ~nobody.
         reason = getattr(error, "strerror", None) or "it is not a file's name"
-        raise InvalidArgument(f"cannot read {what} {str(file)[:200]}: {reason}") from None
+        raise InvalidArgument(f"cannot read {what} {str(file)[:200]!r}: {reason}") from None
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

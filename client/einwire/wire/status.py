@@ -22,6 +22,8 @@ def error_from(failure: grpc.RpcError, address: str) -> errors.Error:
     code, details = failure.code(), failure.details() or ""
     if code is grpc.StatusCode.UNAVAILABLE:
         details = f"the einwire server at {address} is unavailable: {details}"
+        if "failed to connect" in details and "Socket closed" in details:
+            details += "; it may want TLS, or a client certificate that it trusts"
     return _CLASSES.get(code, errors.Error)(details)
 
 

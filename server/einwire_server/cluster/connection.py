@@ -147,6 +147,7 @@ def _start_workers(count: int, cleanup: contextlib.ExitStack) -> str:
         processes=True,
         n_workers=count,
         threads_per_worker=1,
+        preload=[worker.__name__],
         # The budget bounds a worker's memory. Dask's own limit would spill users' data to disk.
         memory_limit=0,
         silence_logs=logging.ERROR,

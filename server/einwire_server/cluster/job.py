@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import functools
 import itertools
 import logging
 import math
@@ -10,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple, TypeVar
 
+from einwire.tensor.dtypes import Array
 from einwire.tensor.errors import Cancelled, Error, Unavailable
 
 from ..backends.base import Backend, Buffer, Checkpoint, DeviceLost, Refused
@@ -122,16 +125,16 @@ class _Job:
     def _submit(self, client: Any, work: Any, number: int) -> _Block:
         count = self._plan.sum_count
         edges = [number * count + count * task // self._tasks for task in range(self._tasks + 1)]
-        running = []
+        running, submit = [], functools.partial(client.submit, worker.outcome, pure=False)
         for first, stop in itertools.pairwise(edges):
             self._checkpoint()
-            task = client.submit(worker.add_slices, work, first, stop, pure=False, priority=-first)
+            task = submit(worker.add_slices, work, first, stop, priority=-first)
             running.append((task, stop - first))
         level = [task for task, _ in running]
         while len(level) > 1:
             # Before any slice, so that totals do not pile up.
             sums = [
-                client.submit(worker.add_totals, work, number, *pair, pure=False, priority=1)
+                submit(worker.add_totals, work, number, *pair, priority=1)
                 for pair in zip(level[::2], level[1::2], strict=False)
             ]
             level = sums + level[2 * len(sums) :]
@@ -141,6 +144,8 @@ class _Job:
         """Count finished tasks and drop them, so that Dask frees each total once it is added."""
         still: list[tuple[Any, int]] = []
         for task, count in block.running:
+            if task.status == "finished" and issubclass(task.type or object, Exception):
+                self._fetch(task)
             if all_of_them or task.status == "finished":
                 self._done_count += count
             else:
@@ -148,8 +153,16 @@ class _Job:
         block.running[:] = still
         self._report(self._done_count)
 
+    def _fetch(self, future: Any) -> Array:
+        """Return a task's total, or raise its error."""
+        outcome: Array | Exception = self._patiently(future.result)
+        if isinstance(outcome, Exception):
+            # A copy: an error that its own frame refers to would keep the job's buffers alive.
+            raise copy.copy(outcome)
+        return outcome
+
     def _place(self, future: Any) -> None:
-        total = self._patiently(future.result)
+        total = self._fetch(future)
         buffer = self._backend.upload(len(total), [total.data])
         del total
         self._result.place(self._placed_count, buffer, self._checkpoint)

@@ -1,8 +1,9 @@
 """What runs on a Dask worker."""
 
 import functools
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import distributed
@@ -67,9 +68,29 @@ class Work:
         return self._slices
 
 
+def dask_setup(_worker: object) -> None:
+    """Take a local worker out of the server's process group, all of which Ctrl-C reaches."""
+    os.setsid()
+
+
 def start(setup: Setup) -> Engine:
     """Open this worker's device, and return the table with which to plan for it."""
     return _backend(setup, distributed.get_worker()).engine
+
+
+def outcome(task: Callable[..., Array], *arguments: Any) -> Array | Exception:
+    """Run a task, and return its error, or that of a task before it, in place of raising it.
+
+    Dask keeps a raised error in a reference cycle, and with it the job's operands and buffers.
+    """
+    for argument in arguments:
+        if isinstance(argument, Exception):
+            return argument
+    try:
+        return task(*arguments)
+    except Exception as error:
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+        return error
 
 
 def add_slices(work: Work, first: int, stop: int) -> Array:

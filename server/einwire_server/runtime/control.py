@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from einwire.tensor.errors import Cancelled, DeadlineExceeded
+from einwire.tensor.units import format_seconds
 
 
 class Control:
@@ -34,4 +35,5 @@ class Control:
         if not self._is_wanted():
             raise Cancelled("the call was cancelled")
         if self.is_late():
-            raise DeadlineExceeded(f"the call took longer than {self._timeout_s:g} s")
+            allowed = format_seconds(self._timeout_s or 0)
+            raise DeadlineExceeded(f"the call took longer than {allowed}")

@@ -86,13 +86,8 @@ class Jobs:
         if is_own:
             free_bytes = limit_bytes - job.resident_bytes
         job = job._replace(room=Room(free_bytes - job.upload_bytes))
-        if job.plan.work_bytes > job.room.work_bytes:
-            job = self._placed(job, wire_bytes, free_bytes)
-        try:
-            plan = self.choose(problem, job.room, control, exact=is_own)
-        except NoRoom as closest:
-            raise self._refusal(job, closest.work_bytes, limit_bytes if is_own else 0) from None
-        job = job._replace(plan=plan)
+        job = self._fitted(job, wire_bytes, limit_bytes if is_own else 0, control)
+        plan = job.plan
         if self._budget is not self._host_budget:
             job = job._replace(host_bytes=self._host_bytes(job))
             self._host_budget.check_fits(job.host_bytes)
@@ -176,10 +171,32 @@ class Jobs:
             room=Room(plan.work_bytes),
         )
 
-    def _placed(self, job: Job, wire_bytes: Sequence[int | None], free_bytes: int) -> Job:
+    def _fitted(
+        self, whole: Job, wire_bytes: Sequence[int | None], own_limit_bytes: int, control: Control
+    ) -> Job:
+        """Return the job with a plan that fits its room, or refuse it with the least it needs."""
+        placed, needs = self._placed(whole, wire_bytes), []
+        # Streaming holds two of every piece, so many small operands may fit only without it.
+        for job in (whole,) if placed.room == whole.room else (placed, whole):
+            try:
+                plan = self.choose(job.problem, job.room, control, exact=bool(own_limit_bytes))
+                return job._replace(plan=plan)
+            except NoRoom as closest:
+                needs.append(_need(job, closest.work_bytes, whole.upload_bytes, own_limit_bytes))
+        needed, note = min(needs)
+        if not own_limit_bytes:
+            raise self._budget.refusal(needed, note)
+        raise ResourceExhausted(
+            f"this call needs {format_bytes(needed)} of memory{note}, but its memory_limit is "
+            f"{format_bytes(own_limit_bytes)}"
+        )
+
+    def _placed(self, job: Job, wire_bytes: Sequence[int | None]) -> Job:
         """On a GPU, leave the largest operands and a large result in host memory."""
-        if self._budget is self._host_budget or isinstance(job.problem, Applied):
+        fits = job.plan.work_bytes <= job.room.work_bytes
+        if fits or self._budget is self._host_budget or isinstance(job.problem, Applied):
             return job
+        free_bytes = job.room.work_bytes + job.upload_bytes
         sent = [number for number, count in enumerate(wire_bytes) if count is not None]
         sent.sort(key=job.operand_bytes.__getitem__)
         streamed, upload_bytes = set(), job.upload_bytes
@@ -196,25 +213,22 @@ class Jobs:
         streamed = sum(job.operand_bytes[number] for number in job.room.streamed)
         return streamed + job.room.result_on_host * dense_bytes(job.plan.result)
 
-    def _refusal(self, job: Job, work_bytes: int, own_limit_bytes: int) -> ResourceExhausted:
-        held = job.upload_bytes + (job.resident_bytes if own_limit_bytes else 0)
-        needed, whole = held + max(work_bytes, job.room.work_bytes + 1), held + job.plan.work_bytes
-        result_bytes = 0 if job.room.result_on_host else dense_bytes(job.plan.result)
-        if isinstance(job.problem, Applied) or work_bytes >= job.plan.work_bytes:
-            needed, note = whole, ", operands and result included"
-        elif work_bytes <= result_bytes:
-            note = " for its operands and result alone"
-        else:
-            note = (
-                f" even in slices (smaller ones would take over {slicing.MOST_SLOWDOWN} times the "
-                f"work; whole, it needs {format_bytes(whole)})"
-            )
-        if not own_limit_bytes:
-            return self._budget.refusal(needed, note)
-        return ResourceExhausted(
-            f"this call needs {format_bytes(needed)} of memory{note}, but its memory_limit is "
-            f"{format_bytes(own_limit_bytes)}"
-        )
+
+def _need(
+    job: Job, work_bytes: int, all_upload_bytes: int, own_limit_bytes: int
+) -> tuple[int, str]:
+    """Return the memory that a job with this much work memory needs, and what that covers."""
+    counted_bytes = job.resident_bytes if own_limit_bytes else 0
+    whole = counted_bytes + all_upload_bytes + job.plan.work_bytes
+    if isinstance(job.problem, Applied) or work_bytes >= job.plan.work_bytes:
+        return whole, ", operands and result included"
+    needed = counted_bytes + job.upload_bytes + max(work_bytes, job.room.work_bytes + 1)
+    if work_bytes <= (0 if job.room.result_on_host else dense_bytes(job.plan.result)):
+        return needed, " for its operands and result alone"
+    return needed, (
+        f" or more even in slices (smaller ones would take over {slicing.MOST_SLOWDOWN} times the "
+        f"work; whole, it needs {format_bytes(whole)})"
+    )
 
 
 def _rounded(room: Room, result_bytes: int) -> Room:
