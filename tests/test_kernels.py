@@ -50,7 +50,8 @@ def guarded(compiled, monkeypatch):
         blocks.append(np.full(byte_count + 2 * GUARD_BYTES, 0xFF, "u1"))
         return blocks[-1][GUARD_BYTES : GUARD_BYTES + byte_count]
 
-    monkeypatch.setattr("einwire_server.backends.cpu._allocate", allocate)
+    monkeypatch.setattr("einwire_server.backends.host_memory.allocate", allocate)
+    monkeypatch.setattr(compiled, "_allocate", allocate)
     yield compiled
     assert all(x[:GUARD_BYTES].min() == x[-GUARD_BYTES:].min() == 0xFF for x in blocks)
 

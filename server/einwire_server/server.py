@@ -116,8 +116,8 @@ class Server:
         device_bytes = settings.device_bytes(backend.device.memory_bytes)
         budget = host = Budget(settings.host_bytes, "--memory-limit", machine.available_bytes)
         if backend.device.kind != "cpu":
-            backend.limit_memory(device_bytes)
             budget = Budget(device_bytes, "--device-memory-limit")
+        backend.limit_memory(budget.limit_bytes)
         workers = None
         if has_workers:
             workers = cluster.open_cluster(

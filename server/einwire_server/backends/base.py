@@ -54,7 +54,7 @@ class Backend(abc.ABC):
     on_lost: Callable[[], None] = staticmethod(lambda: None)
 
     def limit_memory(self, byte_count: int) -> None:  # noqa: B027
-        """Keep freed memory that the backend caches within the budget too."""
+        """Bound the freed memory that the backend caches, given the budget."""
 
     def release_memory(self) -> None:  # noqa: B027
         """Give up the freed memory that the backend caches, for another process to use."""

@@ -27,13 +27,14 @@ from ..plan import native
 from ..plan.cost import moves_runs
 from ..plan.engine import Engine, GemmType, Rates
 from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
-from . import conversions, shared_steps
+from . import conversions, host_memory, shared_steps
 from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
 from .native import binding
 
 _log = logging.getLogger(__name__)
 
-_LINE_BYTES = 64
+# Freed buffers may wait for reuse, outside the budget, up to this share of it.
+_RECYCLED_SHARE = 1 / 16
 _LOOKUP_ELEMENTS = 1 << 14
 
 _NUMPY_SETTINGS = contextvars.Context()
@@ -92,7 +93,7 @@ def cpu_engine(threads: int) -> Engine:
         trivial_work=256,
         # numpy.matmul releases the GIL only for a larger result.
         serial_gemm_elements=500,
-        allocation_slack_bytes=_LINE_BYTES,
+        allocation_slack_bytes=host_memory.LINE_BYTES,
         loop_buffer_bytes=_LOOKUP_ELEMENTS * (8 + 16) + (16 << 10),
     )
 
@@ -119,6 +120,7 @@ class CpuBackend(Backend):
         self.notes = []
         self.engine = cpu_engine(threads)
         self._kernels: _Kernels = {}
+        self._allocate: Callable[[int], Array] = host_memory.allocate
         # The caller's thread computes too.
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
         threadpoolctl.threadpool_limits(1, user_api="blas")
@@ -147,11 +149,14 @@ class CpuBackend(Backend):
         else:
             threading.Thread(target=compile_and_take, name="einwire-compile", daemon=True).start()
 
+    def limit_memory(self, byte_count: int) -> None:
+        self._allocate = host_memory.Recycler(int(byte_count * _RECYCLED_SHARE)).allocate
+
     def allocate(self, byte_count: int) -> Buffer:
-        return _allocate(byte_count)
+        return self._allocate(byte_count)
 
     def upload(self, byte_count: int, pieces: Iterable[Bytes]) -> Buffer:
-        buffer = _allocate(byte_count)
+        buffer = self._allocate(byte_count)
         fill(buffer.data, pieces)
         return buffer
 
@@ -163,7 +168,8 @@ class CpuBackend(Backend):
         return int(values.min()), int(values.max())
 
     def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
-        return run_stages(plan, operands, _allocate, functools.partial(self._run_stage, checkpoint))
+        run_stage = functools.partial(self._run_stage, checkpoint)
+        return run_stages(plan, operands, self._allocate, run_stage)
 
     def _run_stage(self, checkpoint: Checkpoint, stage: Stage, buffers: dict[int, Buffer]) -> None:
         work = _StageRun(stage, buffers, checkpoint, self._kernels)
@@ -199,7 +205,7 @@ class _StageRun:
             raise
 
     def _run_loops(self) -> None:
-        scratch = _allocate(self._stage.scratch_bytes)
+        scratch = host_memory.allocate(self._stage.scratch_bytes)
         for loop, tickets in zip(self._stage.loops, self._tickets, strict=True):
             self._run_loop(loop, tickets, scratch)
 
@@ -236,15 +242,6 @@ class _StageRun:
             kernel(*[array[index] for array in arrays])
 
         return call
-
-
-def _allocate(byte_count: int) -> Array:
-    """Return memory that, unless small, starts on a cache line, where vector loads are fastest."""
-    if byte_count < 1 << 16:
-        return np.empty(byte_count, dtypes.UINT8)
-    memory = np.empty(byte_count + _LINE_BYTES, dtypes.UINT8)
-    start = -memory.ctypes.data % _LINE_BYTES
-    return memory[start : start + byte_count]
 
 
 def _array(view: View, counts: tuple[int, ...], buffer: Buffer) -> Array:
