@@ -27,7 +27,7 @@ _CPU_OPERAND_BYTES, _GPU_OPERAND_BYTES = 24 << 20, 64 << 20
 # Factors are rounded to powers of this, so that noise seldom changes a plan, or its rounding.
 _STEP = 2**0.25
 # The probes are the best-behaved of plans. On the CPU benchmark, others take this much longer.
-_REAL_OVER_PROBE = 1.3
+_REAL_OVER_PROBE = 1.5
 
 _MEMORY_RATES = ("memory_s", "fresh_s", "vector_s", "gemv_s")
 _LOOP_RATES = (

@@ -30,6 +30,9 @@ _SETTINGS = {
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.scheduler.worker-ttl": "30s",
     "distributed.worker.profile.enabled": False,
+    # Dask's watch on itself would take a twentieth of a core from the workers.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.large-graph-warning-threshold": "1 TB",
 }
 

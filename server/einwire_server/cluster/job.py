@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 # Dask reruns a dead worker's tasks itself. Operands that no worker has any more are sent again.
 _ATTEMPTS = 4
 _RETRY_S = 1.0
-_POLL_S = 0.01
+_POLL_S = 0.03
 # A task is what a dead worker loses, and the step in which progress is shown.
 _TASK_S = 2.0
 _TASKS_PER_WORKER = 16
@@ -180,6 +180,6 @@ class _Job:
             thread = futures.ThreadPoolExecutor(1, "einwire-dask")
             cleanup.callback(thread.shutdown, wait=False)
             running = thread.submit(call)
-            while not futures.wait([running], 10 * _POLL_S).done:
+            while not futures.wait([running], _POLL_S).done:
                 self.pause(0)
             return running.result()
