@@ -78,6 +78,24 @@ def test_a_deadline_stops_the_work(server, shared_memory):
         assert client.einsum("i->", [1, 2]) == 3
 
 
+@both_routes
+def test_a_deadline_that_the_server_notices_first(server, shared_memory, monkeypatch):
+    def pieces(_call):
+        yield bytes(2 * MIB)
+        eventually(lambda: server.metric("calls_in_progress"))
+        eventually(lambda: not server.metric("calls_in_progress"))
+        yield bytes(8 * MIB)
+
+    timer = threading.Timer
+    monkeypatch.setattr(threading, "Timer", lambda _, function: timer(60, function))
+    monkeypatch.setattr("einwire._call.Call.pieces", pieces)
+    with (
+        einwire.connect(server.address, shared_memory=shared_memory) as client,
+        pytest.raises(einwire.DeadlineExceeded, match="longer than 2 s"),
+    ):
+        client.einsum("i->", np.ones(10 * MIB // 8), timeout=2)
+
+
 def test_a_deadline_or_cancellation_stops_a_unary_call(server):
     spec = {"dtype": "DATA_TYPE_FLOAT32", "sizes": ENDLESS_OPERANDS[0].shape}
     request = pb.EinsumRequest(

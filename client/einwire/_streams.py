@@ -6,6 +6,7 @@ import functools
 import queue
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -50,7 +51,7 @@ class Stream:
         self._outbox: queue.SimpleQueue[Iterator[bytes] | None] = queue.SimpleQueue()
         self._pipe: pipe.Pipe | None = None
         self._retire = pool.retire
-        self.was_used = self.expired = False
+        self.was_used = False
         self._call = pool.open(self._requests())
         self.replies = FrameReader(map(functools.partial(split, pb.ExchangeResponse), self._call))
 
@@ -116,11 +117,6 @@ class Stream:
         """Say whether the call is still going."""
         return bool(self._call.is_active())
 
-    def expire(self) -> None:
-        """End the call because its time is up."""
-        self.expired = True
-        self.close()
-
     def close(self) -> None:
         """End the call, and with it whatever the server is doing for it."""
         self._call.cancel()
@@ -163,14 +159,14 @@ class StreamPool:
         """Lend a stream. If the block fails the stream is closed, as its state is then unknown."""
         reused = self._take()
         stream = reused or Stream(self)
-        timer, scope = None, cancel_scope.get()
+        timer, scope, start = None, cancel_scope.get(), time.monotonic()
         try:
             if scope:
                 scope.streams.add(stream)
                 if scope.cancelled:
                     raise Cancelled("the call was cancelled")
             if timeout_s is not None:
-                timer = threading.Timer(timeout_s, stream.expire)
+                timer = threading.Timer(timeout_s, stream.close)
                 timer.start()
             if self._shared_memory and not reused:
                 self._shared_memory = stream.share_memory()
@@ -181,8 +177,9 @@ class StreamPool:
                 raise
             # The call is its own exception, so its traceback is a cycle through these frames.
             failure.__traceback__ = failure.__context__ = None
-            if stream.expired:
-                allowed = format_seconds(timeout_s or 0)
+            # By the clock, since on a busy machine the server may cancel before the timer does.
+            if timeout_s is not None and time.monotonic() - start >= timeout_s:
+                allowed = format_seconds(timeout_s)
                 raise DeadlineExceeded(f"the call took longer than {allowed}") from None
             raise self._translate(failure) from None
         finally:
