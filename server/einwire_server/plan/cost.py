@@ -53,7 +53,7 @@ def gemm_seconds(m: int, n: int, k: int, kind: GemmType, engine: Engine) -> floa
     """Return the time of one matrix product whose operands are in cache."""
     rates = engine.rates
     if engine.has_native and native.is_tiny(m, n, k, kind.inputs):
-        return m * n * (k + 1) * _TINY_FLOPS / kind.flops_per_s
+        return m * n * (k + 1) * native.parts(kind.inputs) * _TINY_FLOPS / kind.flops_per_s
     if m == 1 or n == 1:
         return rates.matrix_s + m * n * k * kind.inputs.itemsize * rates.gemv_s
     padded = math.prod(-(-size // _GEMM_BLOCK) * _GEMM_BLOCK for size in (m, n))
@@ -117,7 +117,8 @@ def _native_seconds(step: Step, kind: GemmType, memory_s: float, rates: Rates) -
     length, (rows, vectors) = native.count(call.summed), call.block
     # A vector that is narrower than the widest takes as long.
     lanes = kind.vector_bytes // kind.inputs.itemsize
-    each = 2 * rows * vectors * lanes * (length + _BLOCK_OVERHEAD) / kind.flops_per_s
+    terms = rows * vectors * lanes * (length + _BLOCK_OVERHEAD)
+    each = flops(terms, kind.inputs) / kind.flops_per_s
     innermost = call.summed[-1] if call.summed else call.inner
     if call.inner.first == 1:
         pack_s = call.vector_bytes * rates.vector_s

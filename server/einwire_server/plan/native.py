@@ -11,8 +11,8 @@ from einwire.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT
 
 from .steps import Op, Step
 
-# By the bytes in a vector: a contraction computes this many rows by this many vectors at a time,
-# all in registers. The fastest come first.
+# By the bytes in a vector: a contraction computes this many real rows by this many vectors at a
+# time, all in registers. The fastest come first.
 BLOCKS = {32: ((6, 2), (4, 3)), 64: ((6, 4), (8, 3), (8, 2))}
 # It sums in one pass, over columns of B that it has packed into this much of the cache.
 LONGEST_SUM = 2048
@@ -22,7 +22,7 @@ TABLE_LENGTH = 192
 # Matrices with no longer side are multiplied by plain loops.
 TINY_SIDE = 7
 _ROW_REUSE = 6
-PRODUCT_TYPES = (FLOAT32, FLOAT64)
+PRODUCT_TYPES = (FLOAT32, FLOAT64, dtypes.COMPLEX64, dtypes.COMPLEX128)
 CASTS = (
     (FLOAT16, FLOAT32),
     (BFLOAT16, FLOAT32),
@@ -37,6 +37,16 @@ CASTS = (
 MOVED_AS = {t.itemsize: t for t in map(np.dtype, ("int8", "int16", "int32", "int64"))}
 # NumPy copies longer runs as fast.
 _LONGEST_RUN_BYTES = 1024
+
+
+def parts(dtype: dtypes.DType) -> int:
+    """Count the real numbers in an element."""
+    return 2 if dtype.kind == "c" else 1
+
+
+def blocks(dtype: dtypes.DType, vector_bytes: int) -> tuple[tuple[int, int], ...]:
+    """Return the blocks' rows and vectors. A complex row takes the registers of two real ones."""
+    return tuple((rows // parts(dtype), vectors) for rows, vectors in BLOCKS[vector_bytes])
 
 
 class Axis(NamedTuple):
@@ -94,8 +104,13 @@ class Contraction(NamedTuple):
     columns: tuple[Axis, ...]
     summed: tuple[Axis, ...]
     inner: Axis
-    lanes: int
+    dtype: dtypes.DType
     vector_bytes: int
+
+    @property
+    def lanes(self) -> int:
+        """How many elements a vector holds."""
+        return self.vector_bytes // self.dtype.itemsize
 
     @property
     def vector_count(self) -> int:
@@ -106,7 +121,8 @@ class Contraction(NamedTuple):
     def block(self) -> tuple[int, int]:
         """The rows and vectors of the block that wastes least at the edges."""
         return min(
-            BLOCKS[self.vector_bytes], key=lambda x: self.block_count(x) * (math.prod(x) + 2)
+            blocks(self.dtype, self.vector_bytes),
+            key=lambda x: self.block_count(x) * (math.prod(x) * parts(self.dtype) + 2),
         )
 
     def block_count(self, block: tuple[int, int]) -> int:
@@ -142,7 +158,6 @@ def as_contraction(step: Step) -> Contraction | None:
     vector_bytes = max((size for size in BLOCKS if size <= most_bytes), default=0)
     if not vector_bytes:
         return None
-    lanes = vector_bytes // c.dtype.itemsize
     if swapped := bool(a.strides[kept - 1]):
         a, b = b, a
     summed = tuple(map(Axis, a.sizes[kept:], a.strides[kept:], b.strides[kept:]))
@@ -157,7 +172,7 @@ def as_contraction(step: Step) -> Contraction | None:
         # B's innermost last, so that packing can transpose it a square at a time.
         tuple(sorted(summed, key=lambda axis: axis.second == 1 and inner.second != 1)),
         Axis(inner.size, inner.second, 1),
-        lanes,
+        c.dtype,
         vector_bytes,
     )
 

@@ -162,7 +162,7 @@ def _contract(dtype: DType, vector_bytes: int) -> Kernel:
     """Contract straight into C, whatever the strides. B is packed, and A at most by the block."""
     itemsize = dtype.itemsize
     lanes = vector_bytes // itemsize
-    rows_for = {each: rows for rows, each in native.BLOCKS[vector_bytes]}
+    rows_for = {each: rows for rows, each in native.blocks(dtype, vector_bytes)}
     by_two, by_three, by_four = (
         vectors.multiplier(dtype, vector_bytes, rows_for.get(each, 0), each) for each in (2, 3, 4)
     )

@@ -6,15 +6,17 @@ Addresses are plain integers, and strides count bytes.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.datamodel import default_manager
 from numba.extending import intrinsic
 
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from ...plan.native import TABLE_LENGTH
+from ...plan.native import TABLE_LENGTH, parts
 
 _INT64, _INT32 = ir.IntType(64), ir.IntType(32)
 # A prefetch takes its address from up to this far past a table. Any address is harmless.
@@ -38,8 +40,10 @@ def _instruction(emit: Callable[..., Any], result: Any = types.void) -> Any:
     return intrinsic(typed)
 
 
-def _element(dtype: DType) -> Any:
-    return _FLOATS.get(dtype) or ir.IntType(8 * dtype.itemsize)
+def _vector(dtype: DType, width: int) -> Any:
+    """Return the type of `width` elements. A complex one takes two lanes."""
+    part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+    return ir.VectorType(_FLOATS.get(part) or ir.IntType(8 * part.itemsize), width * parts(dtype))
 
 
 def _load(builder: Any, kind: Any, address: Any) -> Any:
@@ -68,7 +72,7 @@ def _shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
 
 def _converted(builder: Any, vector: Any, source: DType, target: DType) -> Any:
     width = vector.type.count
-    wanted = ir.VectorType(_element(target), width)
+    wanted = _vector(target, width)
     if source == target:
         return vector
     if source == dtypes.BFLOAT16:
@@ -81,11 +85,12 @@ def _converted(builder: Any, vector: Any, source: DType, target: DType) -> Any:
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Swap the off-diagonal quarters of a square, then of each quarter, and so on."""
-    width, half = len(rows), len(rows) // 2
+    width, half = rows[0].type.count, len(rows) // 2
     while half:
-        low = [lane + (width - half if lane & half else 0) for lane in range(width)]
-        high = [lane + (width if lane & half else half) for lane in range(width)]
-        for top in (row for row in range(width) if not row & half):
+        span = half * width // len(rows)
+        low = [lane + (width - span if lane & span else 0) for lane in range(width)]
+        high = [lane + (width if lane & span else span) for lane in range(width)]
+        for top in (row for row in range(len(rows)) if not row & half):
             pair = rows[top], rows[top + half]
             rows[top], rows[top + half] = (_shuffle(builder, *pair, x) for x in (low, high))
         half //= 2
@@ -96,7 +101,7 @@ def mover(source: DType, target: DType, width: int) -> Any:
     """Return `move((from, to))`, which copies and converts `width` adjacent elements."""
 
     def emit(builder: Any, origin: Any, destination: Any) -> None:
-        vector = _load(builder, ir.VectorType(_element(source), width), origin)
+        vector = _load(builder, _vector(source, width), origin)
         _store(builder, _converted(builder, vector, source, target), destination)
 
     return _instruction(emit)
@@ -106,7 +111,7 @@ def turner(source: DType, target: DType, width: int) -> Any:
     """Return `turn((from, stride, to, stride))`, which transposes and converts a square."""
 
     def emit(builder: Any, origin: Any, stride: Any, destination: Any, step: Any) -> None:
-        kind = ir.VectorType(_element(source), width)
+        kind = _vector(source, width)
         starts = [_nth(builder, origin, stride, number) for number in range(width)]
         for start in starts:
             _prefetch(builder, builder.add(start, _INT64(_PREFETCH_BYTES)))
@@ -122,10 +127,14 @@ def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: in
     """Return the innermost loop of a contraction, which sums one block of C in registers.
 
     It takes A, the tables of its rows' and its summed offsets, the sum's length, B's packed
-    vectors, C, and the tables of its rows' and its columns' offsets.
+    vectors, C, and the tables of its rows' and its columns' offsets. The real and the imaginary
+    parts of a complex A each have sums of their own, which are joined at the end.
     """
-    element, lanes = _element(dtype), vector_bytes // dtype.itemsize
-    vector = ir.VectorType(element, lanes)
+    vector, part_bytes = (
+        _vector(dtype, vector_bytes // dtype.itemsize),
+        dtype.itemsize // parts(dtype),
+    )
+    element, lanes = vector.element, vector.count
 
     def emit(
         builder: Any,
@@ -141,11 +150,15 @@ def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: in
         def entry(table: Any, number: int) -> Any:
             return _load(builder, _INT64, _nth(builder, table, 8, number))
 
-        name = f"llvm.fmuladd.v{lanes}f{8 * dtype.itemsize}"
+        name = f"llvm.fmuladd.v{lanes}f{8 * part_bytes}"
         fused = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector, [vector] * 3), name
         )
-        starts = [builder.add(a, entry(a_rows, row)) for row in range(row_count)]
+        starts = [
+            _nth(builder, builder.add(a, entry(a_rows, row)), part_bytes, part)
+            for row in range(row_count)
+            for part in range(parts(dtype))
+        ]
         sums = [
             [cgutils.alloca_once_value(builder, vector(None)) for _ in range(vector_count)]
             for _ in starts
@@ -167,20 +180,30 @@ def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: in
                 spread = _shuffle(builder, one, one, [0] * lanes)
                 for factor, total in zip(b, row, strict=True):
                     builder.store(builder.call(fused, [spread, factor, builder.load(total)]), total)
-        for number, row in enumerate(sums):
+        for number in range(row_count):
             offset = entry(c_rows, number)
-            for column, total in zip(columns, row, strict=True):
-                _store(builder, builder.load(total), builder.add(column, offset))
+            own = sums[number * parts(dtype) :][: parts(dtype)]
+            for column, *totals in zip(columns, *own, strict=True):
+                total = _joined(builder, *map(builder.load, totals))
+                _store(builder, total, builder.add(column, offset))
 
     return _instruction(emit)
+
+
+def _joined(builder: Any, first: Any, second: Any = None) -> Any:
+    """Return a vector of complex numbers plus i times a second, if there is one."""
+    if second is None:
+        return first
+    lanes = first.type.count
+    turned = [lane - 1 if lane % 2 else lanes + lane + 1 for lane in range(lanes)]
+    return builder.fadd(first, _shuffle(builder, second, builder.fneg(second), turned))
 
 
 def pointer(dtype: DType) -> Any:
     """Return `at((address,))`, which gives a pointer to index."""
     kind = types.CPointer(getattr(types, dtype.name))
-    return _instruction(
-        lambda builder, at: builder.inttoptr(at, _element(dtype).as_pointer()), kind
-    )
+    lowered = default_manager[kind].get_value_type()
+    return _instruction(lambda builder, at: builder.inttoptr(at, lowered), kind)
 
 
 def _table(builder: Any, _unused: Any) -> Any:
