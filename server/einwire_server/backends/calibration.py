@@ -16,7 +16,7 @@ from ..plan.engine import Engine, GemmType
 from .base import Backend, Refused
 from .trial import Trial, only, precision_for
 
-# No probe starts after this long. What is not measured by then keeps the table's value.
+# The probes share this time, and none starts after it.
 _ALLOWANCE_S = 0.6
 _REPEATS = 5
 # Real calls find the other threads asleep and the caches cold, and so should the probes.
@@ -50,26 +50,34 @@ def calibrated(backend: Backend) -> Engine:
     deadline = time.monotonic() + _ALLOWANCE_S
     unmeasured: list[str] = []
     most_bytes = _CPU_OPERAND_BYTES if backend.device.kind == "cpu" else _GPU_OPERAND_BYTES
+    # Products with the same inputs and precision run on the same hardware, in any library.
+    products: dict[object, GemmType] = {}
+    for kind in sorted(engine.gemm_types, key=lambda kind: kind.compute != kind.inputs.name):
+        products.setdefault((kind.inputs, kind.compute), kind)
+    probes_left = len(products) + (1 if engine.has_permute else 2)
 
-    def slowdown(kind: GemmType | None, equation: str, operands: Sequence[Array]) -> float:
-        nonlocal deadline
-        if time.monotonic() > deadline:
+    def slowdown(kind: GemmType | None, equation: str, operands: Sequence[Array]) -> float | None:
+        nonlocal deadline, probes_left
+        share_s = (deadline - time.monotonic()) / probes_left
+        probes_left -= 1
+        if share_s < 0:
             unmeasured.append(str(kind or equation))
-            return 1.0
+            return None
         types = precision_for(kind) if kind else precision.of_einsum([dtypes.FLOAT32], None, None)
         try:
             trial = Trial(backend, only(kind, engine), equation, operands, types)
             start = time.monotonic()
             trial.run()
-            if backend.device.kind != "cpu":
+            if backend.device.kind == "cpu":
+                share_s -= time.monotonic() - start
+            else:
                 # A first run compiles and loads kernels, which the first real call would wait for.
                 deadline += time.monotonic() - start
-            return _rounded(
-                _REAL_OVER_PROBE * _typical_seconds(trial, deadline) / trial.plan.seconds
-            )
+            seconds = _typical_seconds(trial, share_s)
+            return _rounded(_REAL_OVER_PROBE * seconds / trial.plan.seconds)
         except (Error, Refused, MemoryError):
             unmeasured.append(str(kind or equation))
-            return 1.0
+            return None
 
     def scaled(names: Sequence[str], factor: float) -> Engine:
         rates = {name: getattr(engine.rates, name) * factor for name in names}
@@ -77,38 +85,40 @@ def calibrated(backend: Backend) -> Engine:
 
     side = math.isqrt(most_bytes // 4)
     square = np.ones((side, side), dtypes.FLOAT32)
-    engine = scaled(_MEMORY_RATES, memory := slowdown(None, "ij,ij->ij", [square, square]))
+    engine = scaled(_MEMORY_RATES, memory := slowdown(None, "ij,ij->ij", [square, square]) or 1.0)
     # The permute kernel would take this probe, and say nothing of plain strided loops.
-    loops = memory if engine.has_permute else slowdown(None, "ij->ji", [square])
+    loops = memory if engine.has_permute else slowdown(None, "ij->ji", [square]) or memory
     engine = scaled(_LOOP_RATES, loops)
 
-    # Products with the same inputs and precision run on the same hardware, in any library.
     factors: dict[object, float] = {}
-    for kind in sorted(engine.gemm_types, key=lambda kind: kind.compute != kind.inputs.name):
-        if (kind.inputs, kind.compute) not in factors:
-            work = (
-                _PROBE_S * kind.flops_per_s * engine.threads / (8 if kind.inputs.kind == "c" else 2)
-            )
-            side = min(round(work ** (1 / 3)), math.isqrt(most_bytes // kind.inputs.itemsize))
-            square = np.zeros((side // 64 * 64 or 64,) * 2, kind.inputs)
-            factors[kind.inputs, kind.compute] = slowdown(kind, "ik,jk->ij", [square, square])
+    for key, kind in products.items():
+        work = _PROBE_S * kind.flops_per_s * engine.threads / (8 if kind.inputs.kind == "c" else 2)
+        side = min(round(work ** (1 / 3)), math.isqrt(most_bytes // kind.inputs.itemsize))
+        square = np.zeros((side // 64 * 64 or 64,) * 2, kind.inputs)
+        if factor := slowdown(kind, "ik,jk->ij", [square, square]):
+            factors[key] = factor
+    # A product that was not measured is taken to be as far from the table as the others are.
+    usual = statistics.median_high(factors.values() or [memory])
     if unmeasured:
         backend.notes.append(f"estimates assume unmeasured rates for {', '.join(unmeasured)}")
     kinds = (
-        dataclasses.replace(k, flops_per_s=k.flops_per_s / factors[k.inputs, k.compute])
+        dataclasses.replace(
+            k, flops_per_s=k.flops_per_s / factors.get((k.inputs, k.compute), usual)
+        )
         for k in engine.gemm_types
     )
     return dataclasses.replace(engine, gemm_types=tuple(kinds))
 
 
-def _typical_seconds(trial: Trial, deadline: float) -> float:
+def _typical_seconds(trial: Trial, allowance_s: float) -> float:
+    deadline = time.monotonic() + allowance_s
     times: list[float] = []
     while len(times) < _REPEATS and (not times or time.monotonic() < deadline):
         time.sleep(_PAUSE_S)
         start = time.perf_counter()
         trial.run()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median_low(times)
 
 
 def _rounded(factor: float) -> float:
