@@ -14,6 +14,7 @@ from einwire.tensor.path import Search
 from einwire.wire import arrays
 from einwire_server.backends import gpu_tables, open_backend
 from einwire_server.backends.cpu import CpuBackend, cpu_engine
+from einwire_server.backends.trial import only
 from einwire_server.plan import cost, planner
 from einwire_server.plan.layout import Tensor, coalesce
 from einwire_server.plan.problem import Problem, Update
@@ -207,3 +208,26 @@ def test_planning_stops_at_its_checkpoint():
         planner.plan(
             problem(ring, [Descriptor("float32", (9, 9))] * 300), cpu_engine(1), calls.__next__
         )
+
+
+@pytest.mark.parametrize("has_cutensor", [True, False])
+@pytest.mark.parametrize("slowdown", [1, 100, 10_000])
+@pytest.mark.parametrize(
+    "sizes",
+    [(300_000, 300_000, 1000), (1000, 300_000, 300_000), (60_000,) * 3, (64, 200_000_000, 64)],
+)
+def test_partial_sums_of_a_long_gpu_step_add_little_memory(sizes, slowdown, has_cutensor):
+    engine = gpu_tables.cuda_engine(90, cutensor=True)
+    kind = next(
+        kind
+        for kind in engine.gemm_types
+        if (kind.library, kind.inputs, kind.compute) == ("cutensor", dtypes.FLOAT32, "float32")
+    )
+    kind = dataclasses.replace(kind, flops_per_s=kind.flops_per_s / slowdown)
+    rates = dataclasses.replace(engine.rates, memory_s=engine.rates.memory_s * slowdown)
+    engine = only(kind if has_cutensor else None, dataclasses.replace(engine, rates=rates))
+    m, k, n = sizes
+    operands = [Descriptor("float32", (m, k)), Descriptor("float32", (k, n))]
+    for any_layout in (False, True):
+        made = planner.plan(problem("ij,jk->ik", operands, any_layout=any_layout), engine)
+        assert made.work_bytes - 4 * m * n < 0.02 * 4 * (m * k + k * n)

@@ -146,12 +146,13 @@ class _Cutter:
         """Say whether partial sums of half the length would still be small beside the sources."""
         recipe = self._recipe
         shorter = min(volume(recipe.m, self._sizes), volume(recipe.n, self._sizes))
-        length = volume(recipe.k, self.tile)
-        parts_bytes = (
-            2 * volume(recipe.k, self._sizes) // length * self._target.byte_count(self._sizes)
-        )
-        modest = parts_bytes <= _SCRATCH_SLACK * self._engine.tile_bytes
-        return length >= shorter * (8 if modest else 256)
+        modest = self._parts_bytes(recipe.k) <= _SCRATCH_SLACK * self._engine.tile_bytes
+        return volume(recipe.k, self.tile) >= shorter * (8 if modest else 256)
+
+    def _parts_bytes(self, summed: Sequence[int]) -> int:
+        """Return the memory that partial sums of half the length would take."""
+        count = 2 * volume(summed, self._sizes) // volume(summed, self.tile)
+        return count * self._target.byte_count(self._sizes)
 
     def _is_cheap(self, mode: int) -> bool:
         tile, tile_bytes = self.tile, self._engine.tile_bytes
@@ -170,6 +171,10 @@ class _Cutter:
         written = volume(recipe.output_order, tile) // (2 if mode in recipe.output_order else 1)
         if recipe.op is Op.GEMM and written <= self._engine.serial_gemm_elements:
             return False
+        if not group and mode in self._summed:
+            source_bytes = sum(source.byte_count(self._sizes) for source in self._sources)
+            most_bytes = max(_SCRATCH_SLACK * tile_bytes, source_bytes // _SHORTEST_SUM)
+            return self._parts_bytes(self._summed) <= most_bytes
         if not group:
             # Every tile reads or packs the other source anew.
             return mode not in self._owned or volume(self._owned[mode], tile) >= 512
