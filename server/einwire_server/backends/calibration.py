@@ -12,6 +12,7 @@ from einwire.tensor import dtypes, precision
 from einwire.tensor.dtypes import Array
 from einwire.tensor.errors import Error
 
+from ..plan.cost import flops
 from ..plan.engine import Engine, GemmType
 from .base import Backend, Refused
 from .trial import Trial, only, precision_for
@@ -92,7 +93,7 @@ def calibrated(backend: Backend) -> Engine:
 
     factors: dict[object, float] = {}
     for key, kind in products.items():
-        work = _PROBE_S * kind.flops_per_s * engine.threads / (8 if kind.inputs.kind == "c" else 2)
+        work = _PROBE_S * kind.flops_per_s * engine.threads / flops(1, kind.inputs)
         side = min(round(work ** (1 / 3)), math.isqrt(most_bytes // kind.inputs.itemsize))
         square = np.zeros((side // 64 * 64 or 64,) * 2, kind.inputs)
         if factor := slowdown(kind, "ik,jk->ij", [square, square]):
