@@ -37,6 +37,8 @@ def pytest_runtest_setup(item):
 def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("EINWIRE_")]:
         del os.environ[name]
+    # Measured rates would make plans, slices and peaks depend on how busy the machine is.
+    os.environ["EINWIRE_CALIBRATE"] = "false"
     device = config.getoption("--device")
     if device.endswith("-model"):
         os.environ["GPU_MODEL"] = device.removesuffix("-model")

@@ -27,8 +27,8 @@ class Server:
 
 
 @contextlib.contextmanager
-def running(*flags, env=None, program=EINWIRE, **options):
-    command = [*program, "serve", "--listen=127.0.0.1:0", *flags]
+def running(*flags, env=None, **options):
+    command = [*EINWIRE, "serve", "--listen=127.0.0.1:0", *flags]
     env = {**os.environ, **(env or {})}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=env, **options

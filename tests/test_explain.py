@@ -21,8 +21,7 @@ def test_the_cost_of_a_product_too_large_to_run(client):
     n = 300_000
     plan = client.explain("ij,jk->ik", *floats((n, n), (n, 1000)))
     assert (plan.flops, plan.path, plan.slices) == (2 * n * n * 1000, [(0, 1)], 1)
-    # How much scratch the plan takes depends on the rates measured at start-up.
-    assert 1 <= plan.peak_bytes / (4 * (n * n + 2 * n * 1000)) < 1.5
+    assert 1 <= plan.peak_bytes / (4 * (n * n + 2 * n * 1000)) < 1.05
     assert plan.seconds == pytest.approx(sum(step.seconds for step in plan.steps))
 
 

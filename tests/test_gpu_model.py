@@ -3,7 +3,6 @@
 import contextlib
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,13 +16,6 @@ from servers import EINWIRE, GPU_MODEL, running
 SQUARE = np.random.default_rng(0).uniform(0.5, 1, (64, 64)).astype("float32")
 # Too scattered for one GEMM without copies.
 SCATTERED = ("akbl,lckd->dabc", *np.random.default_rng(0).uniform(-1, 1, (2, 32, 32, 32, 32)))
-# Timing a model measures only how busy the machine is, and would change which library is chosen.
-UNCALIBRATED = """
-import runpy
-from einwire_server.backends import calibration
-calibration.calibrated = lambda backend: backend.engine
-runpy.run_module("einwire", run_name="__main__")
-"""
 
 
 def environment(model):
@@ -32,9 +24,8 @@ def environment(model):
 
 @contextlib.contextmanager
 def serving(model):
-    program = [sys.executable, "-c", UNCALIBRATED]
     with (
-        running("--device=auto", env=environment(model), program=program) as server,
+        running("--device=auto", env=environment(model)) as server,
         einwire.connect(server.address) as client,
     ):
         yield client

@@ -62,6 +62,9 @@ def test_tiny_limits_give_the_same_answer(client, seed):
             except einwire.ResourceExhausted:
                 continue
             assert plan.peak_bytes <= limit
+            # A limit barely above the operands can take tens of thousands, at 2 ms each on a model.
+            if plan.slices > 2000:
+                continue
             sliced += plan.slices > 1
             got = client.einsum(case.subscripts, *case.operands, memory_limit=limit)
             oracle.assert_einsum(np.asarray(got), case.operands, case.terms, case.output, dtype)

@@ -312,6 +312,7 @@ def local(
     device_memory_limit: int | str | None = None,
     workers: int | None = None,
     autotune: bool = True,
+    calibrate: bool = True,
     timeout: float | None = None,
 ) -> Client:
     """Start a private server on this machine, and return its client.
@@ -324,6 +325,7 @@ def local(
         device_memory_limit: The same for the GPU.
         workers: Processes that share long contractions, each with those limits to itself.
         autotune: Try other plans for a contraction that recurs, which may change its rounding.
+        calibrate: Time the device at start-up, so that plans suit it but may differ between starts.
         timeout: The default for each call, in seconds.
     """
     timeout = _arguments.read_timeout(timeout)
@@ -334,6 +336,7 @@ def local(
             "device_memory_limit": _size(device_memory_limit),
             "workers": workers,
             "autotune": bool(autotune),
+            "calibrate": bool(calibrate),
         }
     )
     return Client(Endpoint(server.address), timeout, server.stop)

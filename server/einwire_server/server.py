@@ -111,7 +111,9 @@ class Server:
             # Plans then never change, and workers find the kernels in the cache.
             compiling = "now"
         threads = settings.threads or machine.core_count()
-        backend = backends.start_backend(settings.device, threads, compiling)
+        backend = backends.start_backend(
+            settings.device, threads, compiling, calibrate=settings.calibrate
+        )
         backend.on_lost = self._lose_device
         device_bytes = settings.device_bytes(backend.device.memory_bytes)
         budget = host = Budget(settings.host_bytes, "--memory-limit", machine.available_bytes)
@@ -120,9 +122,7 @@ class Server:
         backend.limit_memory(budget.limit_bytes)
         workers = None
         if has_workers:
-            workers = cluster.open_cluster(
-                backend, settings.workers, settings.scheduler, settings.threads
-            )
+            workers = cluster.open_cluster(backend, settings)
             cleanup.callback(workers.close)
         machine.release_freed_memory()
         return Runner(

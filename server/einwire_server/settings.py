@@ -32,6 +32,7 @@ class Settings:
         self.tls_cert, self.tls_key = flags.get("tls_cert"), flags.get("tls_key")
         self.allow_anonymous = self._switch("allow_anonymous", default=False)
         self.autotune = self._switch("autotune", default=True)
+        self.calibrate = self._switch("calibrate", default=True)
         self.workers, self.scheduler = self._count("workers"), self._text("scheduler")
         if self.workers and self.scheduler:
             raise InvalidArgument("give --workers or --scheduler, not both")

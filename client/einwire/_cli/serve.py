@@ -25,6 +25,7 @@ _FLAGS = (
     ("workers", "N", "start this many Dask workers for long contractions"),
     ("scheduler", "ADDRESS", "use the workers of this Dask scheduler"),
     ("autotune", None, "try other plans for contractions that recur (default: on)"),
+    ("calibrate", None, "time the device at start-up, and plan by its rates (default: on)"),
 )
 
 

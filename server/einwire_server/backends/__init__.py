@@ -12,14 +12,17 @@ from .cpu import Compiling, CpuBackend
 _log = logging.getLogger(__name__)
 
 
-def start_backend(device: str, threads: int, compiling: Compiling) -> Backend:
-    """Return a backend that is ready to serve: checked if it is a GPU, and calibrated."""
+def start_backend(device: str, threads: int, compiling: Compiling, *, calibrate: bool) -> Backend:
+    """Return a backend that is ready to serve, and has been checked if it is a GPU."""
     backend = open_backend(device, threads)
     for note in backend.notes:
         _log.info("%s", note)
     if backend.device.kind != "cpu":
         selfcheck.withdraw_failures(backend)
-    backend.engine = calibration.calibrated(backend)
+    if calibrate:
+        backend.engine = calibration.calibrated(backend)
+    else:
+        backend.notes.append("calibration is off, so estimates assume built-in rates")
     if isinstance(backend, CpuBackend):
         backend.load_kernels(compiling)
     return backend

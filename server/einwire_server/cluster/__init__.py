@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 from einwire.tensor.errors import Unsupported
 
 from ..backends.base import Backend
+from ..settings import Settings
 
 if TYPE_CHECKING:
     from .connection import Cluster
 
 
-def open_cluster(
-    backend: Backend, workers: int | None, scheduler: str, threads: int | None
-) -> "Cluster":
+def open_cluster(backend: Backend, settings: Settings) -> "Cluster":
     """Start workers or join a scheduler, and return once there is a worker to compute on."""
     try:
         from .connection import Cluster
@@ -20,4 +19,4 @@ def open_cluster(
         raise Unsupported(
             f"workers need einwire's 'cluster' extra, and {error.name} is not installed"
         ) from None
-    return Cluster(backend, workers, scheduler, threads)
+    return Cluster(backend, settings)

@@ -18,6 +18,7 @@ from einwire.tensor.errors import InvalidArgument, Unavailable, Unsupported, quo
 from .. import backends, machine
 from ..backends.base import Backend
 from ..plan.engine import Engine
+from ..settings import Settings
 from . import worker
 
 _CONNECT_S = 10
@@ -40,24 +41,26 @@ _SETTINGS = {
 class Cluster:
     """Workers that have this version of einwire, and this server's kind of device."""
 
-    def __init__(
-        self, backend: Backend, count: int | None, scheduler: str, threads: int | None
-    ) -> None:
-        kind = backend.device.kind
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        kind, count, threads = backend.device.kind, settings.workers, settings.threads
         if count and kind != "cpu" and count > (gpus := backends.gpu_count()):
             raise InvalidArgument(
                 f"there is one worker for each GPU, so at most {gpus}, not {count}"
             )
         if count:
             threads = threads or max(machine.core_count() // count, 1)
-        self.setup = worker.Setup(einwire.__version__, kind, threads, numbered=bool(count))
+        self.setup = worker.Setup(
+            einwire.__version__, kind, threads, numbered=bool(count), calibrate=settings.calibrate
+        )
         dask_log = logging.getLogger("distributed")
         dask_log.handlers, dask_log.propagate = [], True
         dask_log.setLevel(logging.ERROR)
         dask.config.set(_SETTINGS)
         self._closed = threading.Event()
         with contextlib.ExitStack() as cleanup:
-            self._address = _start_workers(count, cleanup) if count else _checked(scheduler)
+            self._address = (
+                _start_workers(count, cleanup) if count else _checked(settings.scheduler)
+            )
             self.client = self._connect()
             cleanup.callback(lambda: self.client.close(timeout=2))
             self.engine = self._prepare_workers(count or 1)

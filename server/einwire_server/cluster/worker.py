@@ -34,6 +34,7 @@ class Setup(NamedTuple):
     threads: int | None
     # Whether the workers' names count from 0, and so say which GPU is each one's.
     numbered: bool
+    calibrate: bool
 
     def check_version(self, address: str, version: str) -> None:
         """Refuse a worker that might read a plan differently."""
@@ -147,10 +148,10 @@ def _backend(setup: Setup, worker: Any) -> Backend:
     setup.check_version(worker.address, einwire.__version__)
     device = f"{setup.kind}:{worker.name}" if setup.numbered and setup.kind != "cpu" else setup.kind
     with _opening:
-        return _open(device, setup.threads or worker.state.nthreads)
+        return _open(device, setup.threads or worker.state.nthreads, calibrate=setup.calibrate)
 
 
 @functools.cache
-def _open(device: str, threads: int) -> Backend:
+def _open(device: str, threads: int, *, calibrate: bool) -> Backend:
     machine.tune_allocator()
-    return backends.start_backend(device, threads, "now")
+    return backends.start_backend(device, threads, "now", calibrate=calibrate)
