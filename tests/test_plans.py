@@ -142,6 +142,15 @@ def test_large_work_is_shared_among_all_threads(equation, threads):
     assert max(stages, key=lambda stage: stage.seconds).threads == threads
 
 
+def test_a_diagonal_is_shared_out_by_the_cache_lines_that_it_touches():
+    assert plan("bii->bi", {"b": 12_000, "i": 30}, threads=2).stages[0].threads == 2
+
+
+def test_a_partial_trace_reads_its_operand_along_the_shortest_stride():
+    first = steps(plan("aibi->ab", {"a": 80, "b": 80, "i": 30}, threads=2))[0]
+    assert first.op is Op.REDUCE or first.sources[0].strides[-1] == 30
+
+
 def test_long_work_is_cut_so_that_it_can_be_cancelled():
     (stage,) = plan("ij,jk->ik", 20_000).stages
     assert stage.seconds > 60

@@ -8,6 +8,7 @@ from einwire.tensor.dtypes import DType
 
 from . import native, permute
 from .engine import Engine, GemmType, Rates
+from .layout import Sizes, Tensor
 from .steps import SCRATCH, Loop, Op, Step, View
 
 # BLAS computes blocks of about this side, whole even at a matrix's edge.
@@ -68,6 +69,12 @@ def gemm_seconds(m: int, n: int, k: int, kind: GemmType, engine: Engine) -> floa
 def flops(multiply_adds: int, dtype: DType) -> int:
     """Count 2 for each real multiply-add; a complex one is four of those."""
     return multiply_adds * (8 if dtype.kind == "c" else 2)
+
+
+def fetched_bytes(tensor: Tensor, sizes: Sizes) -> int:
+    """Return what reading a tensor brings into cache: whole lines, even of a diagonal."""
+    step = min(filter(None, tensor.strides.values()), default=1)
+    return tensor.byte_count(sizes) * min(step, _LINE_BYTES // tensor.dtype.itemsize)
 
 
 def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) -> float:

@@ -74,7 +74,7 @@ class Lowering:
         work = volume(
             {mode for source in sources for mode in source.strides} | {*goal.modes}, sizes
         )
-        read = [source.byte_count(sizes) for source in sources]
+        read = [cost.fetched_bytes(source, sizes) for source in sources]
         written = volume(recipe.output_order, sizes) * recipe.output_dtype.itemsize
         copied = written * recipe.staged_target + sum(
             volume(order, sizes) * recipe.input_dtype.itemsize

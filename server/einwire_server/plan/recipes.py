@@ -85,7 +85,9 @@ def loops(
 
     # Short innermost axes starve the loop. Copying tiles so that a long one is last feeds it.
     runs = coalesce(order, sources, sizes)
-    longest = max(runs, key=lambda run: volume(run, sizes), default=None)
+    # Of equally long ones, that which is cheapest to read along.
+    by_reach = sorted(runs, key=lambda run: sum(s.strides.get(run[-1], 0) for s in sources))
+    longest = max(by_reach, key=lambda run: volume(run, sizes), default=None)
     if longest is None:
         return
 
