@@ -164,7 +164,8 @@ def test_a_call_that_times_out_keeps_no_tensor_alive(client):
     with pytest.raises(einwire.DeadlineExceeded):
         client.einsum("ij,jk", tensor, tensor, keep=False, timeout=0.1)
     tensor.free()
-    eventually(lambda: client.usage() == EMPTY, 60)
+    # The step cannot be interrupted, and on a model of a GPU it takes half a minute.
+    eventually(lambda: client.usage() == EMPTY, 240)
 
 
 def test_a_call_on_host_arrays_gets_the_memory_of_queued_frees(client):
