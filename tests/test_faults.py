@@ -237,6 +237,30 @@ def test_idle_streams_do_not_keep_others_out(server):
             assert client.einsum("i->", [1, 2]) == 3
 
 
+@both_routes
+def test_a_call_that_the_server_drops_is_unavailable(shared_memory):
+    """gRPC does this to calls that reach a stopping server, in too short a moment to aim at."""
+
+    class Dropping(grpc.GenericRpcHandler):
+        def service(self, _):
+            return grpc.stream_stream_rpc_method_handler(lambda _, call: iter(call.cancel() or ()))
+
+    dropping = grpc.server(ThreadPoolExecutor(4), [Dropping()])
+    address = f"127.0.0.1:{dropping.add_insecure_port('127.0.0.1:0')}"
+    dropping.start()
+    try:
+        with einwire.connect(address, timeout=60, shared_memory=shared_memory) as client:
+            for call in (
+                client.usage,
+                lambda: client.einsum("i->", [1, 2]),
+                lambda: client.put(np.ones(3)).numpy(),
+            ):
+                with pytest.raises(einwire.Unavailable, match="dropped the call"):
+                    call()
+    finally:
+        dropping.stop(None).wait()
+
+
 def test_a_long_error_keeps_its_code(server):
     with server.channel() as channel, pytest.raises(grpc.RpcError, match="INVALID_ARGUMENT"):
         operand = {"spec": {"dtype": "DATA_TYPE_BOOL"}, "data": b"1"}

@@ -42,9 +42,10 @@ class _Link:
 
 
 def _translate(address: str, failed: threading.Event, failure: grpc.RpcError) -> Error:
-    if failure.code() is grpc.StatusCode.UNAVAILABLE:
+    error = status.error_from(failure, address)
+    if error.code is grpc.StatusCode.UNAVAILABLE:
         failed.set()
-    return status.error_from(failure, address)
+    return error
 
 
 class _Process:

@@ -20,6 +20,9 @@ def details_of(error: errors.Error) -> str:
 def error_from(failure: grpc.RpcError, address: str) -> errors.Error:
     """Return the error that a failed call stands for."""
     code, details = failure.code(), failure.details() or ""
+    # gRPC's own words for a call that the other end dropped, as a stopping server drops new ones.
+    if code is grpc.StatusCode.CANCELLED and (details == "CANCELLED" or "RST_STREAM" in details):
+        code, details = grpc.StatusCode.UNAVAILABLE, "it dropped the call, and may be stopping"
     if code is grpc.StatusCode.UNAVAILABLE:
         details = f"the einwire server at {address} is unavailable: {details}"
         if "failed to connect" in details and "Socket closed" in details:
