@@ -83,15 +83,33 @@ def test_contractions(guarded, monkeypatch, dtype, seed):
     assert used >= 15
 
 
-@pytest.mark.parametrize("length", [native.LONGEST_SUM, native.LONGEST_SUM + 1])
-def test_the_longest_sum(guarded, length):
-    kind = next(k for k in guarded.engine.gemm_types if k.is_native)
-    a, b = (
-        np.random.default_rng(n).integers(-9, 9, (length, n)).astype(kind.inputs) for n in (7, 45)
+@pytest.mark.parametrize("dtype", native.PRODUCT_TYPES, ids=str)
+@pytest.mark.parametrize(
+    "summed", [(1, native.LONGEST_SUM), (1, native.LONGEST_SUM + 1), (3, 4099), (131, 97)], ids=str
+)
+@pytest.mark.parametrize(
+    "equation", ["xyi,xyj->ij", "yix,jxy->ij", "xiy,yxj->ji", "bxyi,jybx->bij"]
+)
+def test_long_sums_are_cut_into_parts(guarded, dtype, summed, equation):
+    (kind,) = (k for k in guarded.engine.gemm_types if k.is_native and k.inputs == dtype)
+    sizes = {"b": 2, "i": 11, "j": 45, "x": summed[0], "y": summed[1]}
+    random = np.random.default_rng(0)
+    terms = equation.split("->")[0].split(",")
+    whole = [random.integers(-9, 9, [sizes[label] for label in term]) for term in terms]
+    operands = [x.astype(dtype) for x in whole]
+    got, kernels = run(guarded, only(kind, guarded.engine), equation, operands)
+    np.testing.assert_array_equal(got, np.einsum(equation, *whole))
+    assert f"contract {dtype}" in kernels
+
+
+def test_a_long_sum_with_a_large_result_takes_no_memory_for_parts(compiled):
+    shapes = [(4096, 4 * native.LONGEST_SUM), (4 * native.LONGEST_SUM, 4096)]
+    problem = Problem(
+        subscripts.resolve(subscripts.parse("ik,kj->ij"), shapes),
+        tuple(Descriptor("float32", shape) for shape in shapes),
+        precision.of_einsum([np.dtype("float32")] * 2, None, None),
     )
-    got, kernels = run(guarded, only(kind, guarded.engine), "ki,kj->ij", [a, b])
-    np.testing.assert_array_equal(got, a.T @ b)
-    assert (f"contract {kind.inputs}" in kernels) == (length == native.LONGEST_SUM)
+    assert planner.plan(problem, compiled.engine).work_bytes < 1.1 * problem.result.min_bytes
 
 
 @pytest.mark.parametrize("dtype", native.PRODUCT_TYPES, ids=str)

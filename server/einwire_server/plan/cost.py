@@ -137,11 +137,11 @@ def _native_seconds(step: Step, kind: GemmType, memory_s: float, rates: Rates) -
     passes = -(-call.vector_count // call.packed_vectors)
     a_elements = native.count(call.rows) * length
     along_k = innermost.first == 1 and innermost.size >= call.lanes
-    a_s = kind.inputs.itemsize * rates.memory_s / 2 if along_k else rates.strided_s
+    a_s = kind.inputs.itemsize * rates.memory_s / 4 if along_k else rates.strided_s
     a_s *= passes if along_k or call.packs_rows or length > _CACHED_LINES else 0
     matrix_s = call.block_count(call.block) * each + call.vector_count * length * pack_s
     work_s = native.count(call.batch) * (rates.matrix_s + matrix_s + a_elements * a_s)
-    return _NATIVE_CALLS * rates.call_s + max(work_s, memory_s) + min(work_s, memory_s) / 2
+    return _NATIVE_CALLS * rates.call_s + max(work_s, memory_s) + min(work_s, memory_s) / 4
 
 
 def _copy_seconds(copy: native.Copy, step: Step, rates: Rates) -> float:

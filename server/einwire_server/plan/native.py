@@ -144,8 +144,8 @@ class Contraction(NamedTuple):
 
     @property
     def workspace_bytes(self) -> int:
-        """For each summed place: the packed columns, three offsets, and a block's rows."""
-        return count(self.summed) * (self.packed_vectors * self.vector_bytes + 24 + 64)
+        """For each summed place: the packed columns, five offsets, and a block's rows."""
+        return count(self.summed) * (self.packed_vectors * self.vector_bytes + 40 + 64)
 
 
 def as_contraction(step: Step) -> Contraction | None:

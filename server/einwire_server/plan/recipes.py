@@ -12,6 +12,9 @@ from .engine import GemmType
 from .layout import Modes, Sizes, Tensor, axis, by_stride, coalesce, volume
 from .steps import Op
 
+# The CPU's kernel takes a long sum in parts, if the sources are this much larger than those.
+_SOURCES_OVER_PARTS = 16
+
 
 class Recipe(NamedTuple):
     """A kernel, and which of its tensors pass through a copy on the way in or out."""
@@ -177,7 +180,9 @@ def native_contractions(
 ) -> Iterator[Recipe]:
     """Yield ways to contract with the CPU's kernel, whose target ends in one source's own modes."""
     summed = [mode for mode in sources[0].strides if mode not in goal.modes]
-    if volume(summed, sizes) > native.LONGEST_SUM:
+    more_parts = (volume(summed, sizes) - 1) // native.LONGEST_SUM
+    read = sum(volume(source.strides, sizes) for source in sources)
+    if more_parts * volume(goal.modes, sizes) * _SOURCES_OVER_PARTS > read:
         return
     staged = tuple(None if source.dtype == kind.inputs else source.order for source in sources)
     converted = goal.dtype != kind.output

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from . import native
 from .engine import Engine
 from .layout import Modes, Sizes, Tensor, volume
 from .recipes import Recipe
@@ -59,7 +60,9 @@ class _Cutter:
         self._groups = {mode: group for group in (recipe.m, recipe.n, recipe.k) for mode in group}
         # For the CPU's own contraction: each mode of one source alone, with that source's others.
         self._owned: dict[int, list[int]] = {}
+        self._longest_sum = engine.sum_length
         if recipe.kind and recipe.kind.is_native:
+            self._longest_sum = min(engine.sum_length, native.LONGEST_SUM)
             for source, other in (sources, sources[::-1]):
                 own = [mode for mode in source.strides if mode not in other.strides]
                 self._owned |= dict.fromkeys(own, own)
@@ -88,7 +91,7 @@ class _Cutter:
             or scratch_bytes > _SCRATCH_SLACK * engine.tile_bytes
             or any(volume(t.strides, tile) > _MOST_TILE_ELEMENTS for t in self._tensors)
         )
-        too_long = volume(self._summed, tile) > engine.sum_length
+        too_long = volume(self._summed, tile) > self._longest_sum
         if not (too_long or must or few or scratch_bytes > engine.tile_bytes):
             return False
 
@@ -122,7 +125,8 @@ class _Cutter:
             # The modes of a GEMM's axis stay one dense run only if cut from the outside in.
             return volume(group[: group.index(mode)], self.tile) == 1
         if self._recipe.kind and self._recipe.kind.is_native:
-            return mode in self._target.strides
+            too_long = volume(self._summed, self.tile) > self._longest_sum
+            return too_long or mode in self._target.strides
         return (
             self._recipe.op is Op.GEMM
             or mode in self._target.strides

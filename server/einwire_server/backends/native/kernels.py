@@ -16,7 +16,7 @@ from einwire.tensor.dtypes import DType
 from ...plan import native
 from ...plan.native import TABLE_LENGTH
 from . import vectors
-from .vectors import new_table
+from .vectors import new_table, prefetch
 
 Kernel: TypeAlias = Callable[[int, int, int, int, int], None]
 
@@ -80,11 +80,14 @@ def _copy(source: DType, target: DType) -> Kernel:
         for plane in range(plane_count):
             slot = plane % TABLE_LENGTH
             if slot == 0:
-                _fill(planes, plane, min(TABLE_LENGTH, plane_count - plane), starts, ends)
+                _fill(planes, plane, min(TABLE_LENGTH, plane_count - plane + 1), starts, ends)
             a, b = origin + _integers((starts,))[slot], destination + _integers((ends,))[slot]
+            next_b = destination + _integers((ends,))[slot + 1]
             top = 0
             while top < rows:
                 bottom = min(top + line, rows) if turning else top + 1
+                # How far off the target's next rows are, whose lines take long to fetch.
+                ahead = line * row_to if bottom < rows else next_b - b - top * row_to
                 left = 0
                 while left < columns:
                     column = min(left, columns - width)
@@ -94,6 +97,8 @@ def _copy(source: DType, target: DType) -> Kernel:
                         while upper < bottom:
                             row = min(upper, rows - width)
                             square = (x + row * row_from, column_from, y + row * row_to, row_to)
+                            for at in range(row, row + width):
+                                prefetch((y + at * row_to + ahead,))
                             if width == 8:
                                 turn_8(square)
                             else:
@@ -159,7 +164,10 @@ def _is_run(table: int, length: int, itemsize: int) -> bool:
 
 
 def _contract(dtype: DType, vector_bytes: int) -> Kernel:
-    """Contract straight into C, whatever the strides. B is packed, and A at most by the block."""
+    """Contract straight into C, whatever the strides. B is packed, and A at most by the block.
+
+    While a block is summed, it prefetches one of the next vectors to pack, or else A's next rows.
+    """
     itemsize = dtype.itemsize
     lanes = vector_bytes // itemsize
     rows_for = {each: rows for rows, each in native.blocks(dtype, vector_bytes)}
@@ -189,22 +197,35 @@ def _contract(dtype: DType, vector_bytes: int) -> Kernel:
         b_summed = a_summed + 8 * length
         _fill(summed, 0, length, a_summed, b_summed)
         gathered_summed, gathered_rows = b_summed + 8 * length, new_table((0,))
-        gathered = gathered_summed + 8 * length
+        a_lines, b_lines = gathered_summed + 8 * length, gathered_summed + 16 * length
+        gathered = b_lines + 8 * length
+        a_rows, c_rows = new_table((0,)), new_table((0,))
+        _fill(rows, 0, block_rows, a_rows, c_rows)
+        # An offset for each term, so that together they touch a block's rows, or a vector of B.
+        row = 0
+        for k in range(length):
+            _integers((a_lines,))[k] = _integers((a_summed,))[k] + _integers((a_rows,))[row]
+            row = row + 1 if row + 1 < block_rows else 0
+            lane = 0 if stride == itemsize else k % lanes
+            _integers((b_lines,))[k] = _integers((b_summed,))[k - lane] + lane * stride
         for k in range(length if packs_rows else 0):
             _integers((gathered_summed,))[k] = k * block_rows * itemsize
         for row in range(block_rows):
             _integers((gathered_rows,))[row] = row * itemsize
-        a_rows, c_rows = new_table((0,)), new_table((0,))
-        b_columns, c_columns = new_table((0,)), new_table((0,))
+        b_columns, c_columns, next_columns = new_table((0,)), new_table((0,)), new_table((0,))
         per_run = (run + lanes - 1) // lanes
         for matrix in range(_integers((batch_in,))[1]):
-            _fill(batch_in, matrix, 1, a_rows, c_rows)
+            _fill(batch_in, matrix, 2, a_rows, c_rows)
             x, y = a + _integers((a_rows,))[0], b + _integers((c_rows,))[0]
+            next_x, next_y = a + _integers((a_rows,))[1], b + _integers((c_rows,))[1]
             _fill(batch_out, matrix, 1, a_rows, c_rows)
             z = c + _integers((a_rows,))[0]
             left = 0
             while left < vector_count:
                 count = min(most, (vector_count - left + each - 1) // each * each)
+                is_last = left + most >= vector_count
+                next_b, fetched = next_y if is_last else y, 0
+                _fill(columns, 0 if is_last else left + most, most, next_columns, c_columns)
                 _fill(columns, left, count, b_columns, c_columns)
                 for at in range(count if run % lanes else 0):
                     if min(left + at, vector_count - 1) % per_run == per_run - 1:
@@ -221,10 +242,18 @@ def _contract(dtype: DType, vector_bytes: int) -> Kernel:
                     if packs_rows:
                         gather(x, a_rows + slot, block_rows, a_summed, length, gathered)
                         source = (gathered, gathered_rows, gathered_summed)
+                    next_a = x + _integers((a_rows + slot,))[block_rows]
+                    if top + block_rows >= row_count:
+                        next_a = next_x if is_last else x
                     at = 0
                     while at < count:
+                        wanted = (next_a, a_lines)
+                        if fetched < most and (at or count == each):
+                            wanted = (next_b + _integers((next_columns,))[fetched], b_lines)
+                            fetched += 1
                         packed = workspace + at * length * vector_bytes
-                        block = (*source, length, packed, z, c_rows + slot, c_columns + 8 * at)
+                        target = (z, c_rows + slot, c_columns + 8 * at)
+                        block = (*source, length, packed, *target, *wanted)
                         if each == 2:
                             by_two(block)
                         elif each == 3:

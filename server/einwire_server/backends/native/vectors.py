@@ -127,8 +127,11 @@ def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: in
     """Return the innermost loop of a contraction, which sums one block of C in registers.
 
     It takes A, the tables of its rows' and its summed offsets, the sum's length, B's packed
-    vectors, C, and the tables of its rows' and its columns' offsets. The real and the imaginary
-    parts of a complex A each have sums of their own, which are joined at the end.
+    vectors, C, and the tables of its rows' and its columns' offsets. Last come an address and a
+    table of offsets from it, to prefetch one with each term; a second pair would spill registers.
+
+    The real and the imaginary parts of a complex A each have sums of their own, which are joined
+    at the end.
     """
     vector, part_bytes = (
         _vector(dtype, vector_bytes // dtype.itemsize),
@@ -146,6 +149,8 @@ def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: in
         c: Any,
         c_rows: Any,
         c_columns: Any,
+        wanted: Any,
+        wanted_lines: Any,
     ) -> None:
         def entry(table: Any, number: int) -> Any:
             return _load(builder, _INT64, _nth(builder, table, 8, number))
@@ -169,7 +174,9 @@ def multiplier(dtype: DType, vector_bytes: int, row_count: int, vector_count: in
             for column in columns[:: 64 // vector_bytes]:
                 _prefetch(builder, builder.add(column, entry(c_rows, later)))
         with cgutils.for_range(builder, length) as loop:
-            offset = entry(builder.add(a_summed, builder.shl(loop.index, _INT64(3))), 0)
+            place = builder.shl(loop.index, _INT64(3))
+            offset = entry(builder.add(a_summed, place), 0)
+            _prefetch(builder, builder.add(wanted, entry(builder.add(wanted_lines, place), 0)))
             line = builder.add(packed, builder.mul(loop.index, _INT64(vector_count * vector_bytes)))
             b = [
                 _load(builder, vector, _nth(builder, line, vector_bytes, n))
@@ -212,5 +219,6 @@ def _table(builder: Any, _unused: Any) -> Any:
     )
 
 
+prefetch = _instruction(_prefetch)
 # The address of room on the stack for a table of offsets.
 new_table = _instruction(_table, types.int64)
