@@ -24,6 +24,8 @@ _CONTRACT_CALLS = 2
 _NATIVE_CALLS = 2
 _BLOCK_OVERHEAD = 5
 _TINY_FLOPS = 25
+# The transposing kernel prefetches, which leaves it this share of the cost of a jump in memory.
+_PREFETCHED_JUMP = 0.25
 # A block of a contraction finds this many of its scattered lines of A again in the cache.
 _CACHED_LINES = 64
 # The shape of typical first- and second-level caches.
@@ -83,8 +85,11 @@ def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) ->
     views = (*step.sources, step.target)
     if 0 in step.target.sizes:
         return rates.call_s
+    copy = native.as_copy(step) if engine.has_native else None
+    jump_s = rates.jump_s * (_PREFETCHED_JUMP if copy and copy.is_turning else 1)
     seconds = sum(
-        _memory_seconds(view, step.op, rates) * (rates.write_factor if view is step.target else 1)
+        _memory_seconds(view, step.op, rates.memory_s, jump_s)
+        * (rates.write_factor if view is step.target else 1)
         for view in views
         if view.buffer != SCRATCH and buffer_bytes[view.buffer] > engine.tile_bytes
     )
@@ -93,7 +98,7 @@ def step_seconds(step: Step, buffer_bytes: Mapping[int, int], engine: Engine) ->
         seconds += math.prod(target.sizes) * target.dtype.itemsize * rates.fresh_s
     if step.kind and step.kind.is_native:
         return _native_seconds(step, step.kind, seconds, rates)
-    if engine.has_native and (copy := native.as_copy(step)):
+    if copy:
         return seconds + _NATIVE_CALLS * rates.call_s + _copy_seconds(copy, step, rates)
     if engine.has_permute and (tiled := permute.as_permute(step)):
         moved_bytes = 2 * tiled.tile_count * tiled.side**2 * target.dtype.itemsize
@@ -148,21 +153,20 @@ def _copy_seconds(copy: native.Copy, step: Step, rates: Rates) -> float:
     """Return the time of a compiled copy whose data is in cache."""
     elements = math.prod(step.target.sizes)
     moves = elements / copy.columns.size * -(-copy.columns.size // copy.width)
-    turning = copy.width > 1 and copy.columns.first != 1
-    starts = native.count(copy.planes) * (1 + copy.rows.size / (8 if turning else 4))
+    starts = native.count(copy.planes) * (1 + copy.rows.size / (8 if copy.is_turning else 4))
     moved_bytes = elements * (step.sources[0].dtype.itemsize + step.target.dtype.itemsize)
-    move_s = rates.strided_s * (3 if turning else 1.5)
+    move_s = rates.strided_s * (3 if copy.is_turning else 1.5)
     return starts * rates.row_s + max(moves * move_s, moved_bytes * rates.vector_s)
 
 
-def _memory_seconds(view: View, op: Op, rates: Rates) -> float:
+def _memory_seconds(view: View, op: Op, memory_s: float, jump_s: float) -> float:
     """Return the time to move a view to or from memory, with what its gaps cost."""
     axes = [(stride, size) for stride, size in zip(view.strides, view.sizes, strict=True) if stride]
     itemsize = view.dtype.itemsize
     count = math.prod(size for _, size in axes)
     # At each gap, part of a cache line is fetched for nothing.
     piece, gap = _contiguous(sorted(axes))
-    seconds = count * (itemsize + min(gap * itemsize, _LINE_BYTES) / piece) * rates.memory_s
+    seconds = count * (itemsize + min(gap * itemsize, _LINE_BYTES) / piece) * memory_s
     # Prefetching follows only what the step touches in sequence.
     in_one_line = min(piece, _LINE_BYTES / itemsize)
     axes.reverse()
@@ -170,7 +174,7 @@ def _memory_seconds(view: View, op: Op, rates: Rates) -> float:
         axes[:2] = sorted(axes[:2])
     piece, gap = _contiguous(axes if op is Op.GEMM or op is Op.COPY else sorted(axes))
     if gap * itemsize >= _LINE_BYTES:
-        seconds += count / max(piece, in_one_line) * rates.jump_s
+        seconds += count / max(piece, in_one_line) * jump_s
     return seconds
 
 

@@ -74,6 +74,11 @@ class Copy(NamedTuple):
         side = columns.size if columns.first == 1 else min(rows.size, columns.size)
         return 8 if side >= 8 else 4 if side >= 4 else 1
 
+    @property
+    def is_turning(self) -> bool:
+        """Whether it transposes squares."""
+        return self.width > 1 and self.columns.first != 1
+
 
 def as_copy(step: Step) -> Copy | None:
     """Describe a step that the copying kernel does better than NumPy."""

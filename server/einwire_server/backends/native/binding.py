@@ -58,10 +58,9 @@ def _batch(axes: Sequence[Axis], itemsize: int) -> list[int]:
 
 
 def _copy(copy: native.Copy, source_bytes: int, target_bytes: int) -> list[int]:
-    turning = copy.width > 1 and copy.columns.first != 1
     return [
         copy.width,
-        turning,
+        copy.is_turning,
         *_axes((copy.rows, copy.columns), source_bytes, target_bytes),
         *_group(copy.planes, source_bytes, target_bytes),
     ]
