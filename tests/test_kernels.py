@@ -14,7 +14,7 @@ from einwire import Descriptor
 from einwire.tensor import precision, subscripts
 from einwire.wire import arrays
 from einwire_server.backends.native import binding
-from einwire_server.backends.trial import only
+from einwire_server.backends.trial import Trial, only
 from einwire_server.plan import cost, native, planner
 from einwire_server.plan.problem import Problem
 from servers import eventually, has_ended, running
@@ -140,6 +140,33 @@ def test_copies_of_any_bits_convert_as_numpy_does(guarded, source, target):
             np.testing.assert_array_equal(got, operand.transpose(axes).astype(target), strict=True)
         used += f"copy {source} {target}" in kernels
     assert used >= 10
+
+
+def transposition(backend, side):
+    array = np.arange(side * side, dtype="f4").reshape(side, side)
+    engine = dataclasses.replace(backend.engine, tile_bytes=2**12)
+    types = precision.of_einsum([array.dtype], None, None)
+    return Trial(backend, engine, "ij->ji", [array], types).plan, array.view("u1").ravel()
+
+
+def test_a_compiled_loop_refuses_a_buffer_that_is_too_short(compiled):
+    plan, operand = transposition(compiled, 300)
+    with pytest.raises(ValueError, match="reaches 360000 bytes into a buffer of 359999"):
+        compiled.run(plan, [operand[:-1]], int)
+
+
+def test_a_long_compiled_loop_is_checked_before_each_tile_and_can_be_stopped(compiled):
+    plan, operand = transposition(compiled, 2048)
+    (stage,) = plan.stages
+    plan = dataclasses.replace(plan, stages=(stage._replace(seconds=60.0, threads=1),))
+    checks = []
+    got = compiled.run(plan, [operand], lambda: checks.append(1))
+    np.testing.assert_array_equal(got.view("f4"), operand.view("f4").reshape(2048, -1).T.ravel())
+    assert len(checks) == sum(loop.tiles for loop in stage.loops) > 2
+
+    allowed = iter([None, None])
+    with pytest.raises(StopIteration):
+        compiled.run(plan, [operand], lambda: next(allowed))
 
 
 def transposes(address):

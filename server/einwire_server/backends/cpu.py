@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,13 +30,16 @@ from ..plan.engine import Engine, GemmType, Rates
 from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
 from . import conversions, host_memory, shared_steps
 from .base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
-from .native import binding
+from .native import binding, programs
 
 _log = logging.getLogger(__name__)
 
 # Freed buffers may wait for reuse, outside the budget, up to this share of it.
 _RECYCLED_SHARE = 1 / 16
 _LOOKUP_ELEMENTS = 1 << 14
+# A compiled loop comes back about this often, to learn whether its call is still wanted.
+_CHECK_S = 0.01
+_PROGRAMS_KEPT = 1024
 
 _NUMPY_SETTINGS = contextvars.Context()
 # Overflow and NaN are results here, as in numpy.einsum, and not warnings.
@@ -120,6 +124,7 @@ class CpuBackend(Backend):
         self.notes = []
         self.engine = cpu_engine(threads)
         self._kernels: _Kernels = {}
+        self._program_of: Callable[[Loop], programs.Program | None] = lambda _: None
         self._allocate: Callable[[int], Array] = host_memory.allocate
         # The caller's thread computes too.
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "einwire-cpu")
@@ -131,6 +136,8 @@ class CpuBackend(Backend):
 
         def take(library: loading.Library) -> None:
             self._library, self._kernels = library, library.kernels
+            program_of = functools.partial(programs.program_of, library.addresses)
+            self._program_of = functools.lru_cache(_PROGRAMS_KEPT)(program_of)
             self.engine = with_kernels(self.engine, loading.vector_bytes())
 
         def compile_and_take() -> None:
@@ -172,7 +179,11 @@ class CpuBackend(Backend):
         return run_stages(plan, operands, self._allocate, run_stage)
 
     def _run_stage(self, checkpoint: Checkpoint, stage: Stage, buffers: dict[int, Buffer]) -> None:
-        work = _StageRun(stage, buffers, checkpoint, self._kernels)
+        compiled = [
+            program and programs.Running(self._kernels["tiles"], program, buffers)
+            for program in map(self._program_of, stage.loops)
+        ]
+        work = _StageRun(stage, compiled, buffers, checkpoint, self._kernels)
         if stage.threads == 1:
             work.take_tiles()
             return
@@ -190,11 +201,16 @@ class _StageRun:
     """A stage's tiles, which threads take one at a time until none are left."""
 
     def __init__(
-        self, stage: Stage, buffers: dict[int, Buffer], checkpoint: Checkpoint, kernels: _Kernels
+        self,
+        stage: Stage,
+        compiled: Sequence[programs.Running | None],
+        buffers: dict[int, Buffer],
+        checkpoint: Checkpoint,
+        kernels: _Kernels,
     ) -> None:
         self._kernels = kernels
         self._stage, self._buffers, self._checkpoint = stage, buffers, checkpoint
-        self._tickets = [itertools.count() for _ in stage.loops]
+        self._tickets = [running or itertools.count() for running in compiled]
         self._failed = False
 
     def take_tiles(self) -> None:
@@ -207,7 +223,18 @@ class _StageRun:
     def _run_loops(self) -> None:
         scratch = host_memory.allocate(self._stage.scratch_bytes)
         for loop, tickets in zip(self._stage.loops, self._tickets, strict=True):
-            self._run_loop(loop, tickets, scratch)
+            if isinstance(tickets, programs.Running):
+                self._run_compiled(loop.tiles, tickets, scratch)
+            else:
+                self._run_loop(loop, tickets, scratch)
+
+    def _run_compiled(self, tiles: int, running: programs.Running, scratch: Buffer) -> None:
+        at_once = math.ceil(
+            tiles * _CHECK_S / max(self._stage.seconds * self._stage.threads, _CHECK_S)
+        )
+        while running.taken_count < tiles and not self._failed:
+            self._checkpoint()
+            running.take(at_once, scratch)
 
     def _run_loop(self, loop: Loop, tickets: Iterator[int], scratch: Buffer) -> None:
         calls: list[_Call] = []

@@ -16,7 +16,7 @@ from einwire.tensor.dtypes import DType
 from ...plan import native
 from ...plan.native import TABLE_LENGTH
 from . import vectors
-from .vectors import new_table, prefetch
+from .vectors import call, new_table, prefetch, take_ticket
 
 Kernel: TypeAlias = Callable[[int, int, int, int, int], None]
 
@@ -307,8 +307,35 @@ def _tiny(dtype: DType) -> Kernel:
     return tiny
 
 
+def _tiles(program: int, shared: int, scratch: int, most_tiles: int, _unused: int) -> None:
+    """Take tiles of a loop, and call each step's kernel for them.
+
+    A program is the counts of tiles, steps and axes, each axis's length, and then the steps. A
+    step is its kernel, its integers, and four views: a slot of `shared`, an offset, and jumps.
+    """
+    words, addresses = _integers((program,)), _integers((shared,))
+    tile_count, step_count, rank = words[0], words[1], words[2]
+    found = _integers((new_table((0,)),))
+    for _ in range(most_tiles):
+        tile = take_ticket((shared,))
+        if tile >= tile_count:
+            return
+        for step in range(step_count):
+            first = 3 + rank + step * (2 + 4 * (2 + rank))
+            for view in range(4):
+                at = first + 2 + view * (2 + rank)
+                found[view] = (addresses[words[at]] if words[at] else scratch) + words[at + 1]
+                rest, axis = tile, rank
+                while rest:
+                    axis -= 1
+                    found[view] += rest % words[3 + axis] * words[at + 2 + axis]
+                    rest //= words[3 + axis]
+            call((words[first], found[0], found[1], found[2], found[3], words[first + 1]))
+
+
 def every_kernel(vector_bytes: int, *, has_float16: bool) -> Iterator[tuple[str, Kernel]]:
     """Yield each kernel with its name. Without instructions for it, float16 is left to NumPy."""
+    yield "tiles", _tiles
     for dtype in native.PRODUCT_TYPES:
         for size in (size for size in native.BLOCKS if size <= vector_bytes):
             yield f"contract {dtype} x{size // dtype.itemsize}", _contract(dtype, size)

@@ -32,12 +32,14 @@ class Library:
     def __init__(self, compiled: str) -> None:
         self._engines: list[Any] = []
         self.kernels: dict[str, Callable[..., None]] = {}
+        self.addresses: dict[str, int] = {}
         for name, (symbol, code) in json.loads(compiled).items():
             engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
             engine.add_object_file(binding.ObjectFileRef.from_data(base64.b64decode(code)))
             engine.finalize_object()
             self._engines.append(engine)
-            function = _SIGNATURE(engine.get_function_address(symbol))
+            self.addresses[name] = engine.get_function_address(symbol)
+            function = _SIGNATURE(self.addresses[name])
             self.kernels[name] = functools.partial(function, *[ctypes.addressof(_UNUSED)] * 2)
 
 

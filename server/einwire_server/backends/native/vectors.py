@@ -219,6 +219,22 @@ def _table(builder: Any, _unused: Any) -> Any:
     )
 
 
+def _ticket(builder: Any, address: Any) -> Any:
+    counter = builder.inttoptr(address, _INT64.as_pointer())
+    return builder.atomic_rmw("add", counter, _INT64(1), "monotonic")
+
+
+def _call(builder: Any, address: Any, *arguments: Any) -> None:
+    """Numba's convention puts two addresses first, for a result and an error."""
+    unused = builder.ptrtoint(cgutils.alloca_once(builder, _INT64, 2), _INT64)
+    kind = ir.FunctionType(_INT32, [_INT64] * (2 + len(arguments)))
+    builder.call(builder.inttoptr(address, kind.as_pointer()), [unused, unused, *arguments])
+
+
 prefetch = _instruction(_prefetch)
+# Adds 1 to the integer at an address, whatever other threads do, and returns what it was.
+take_ticket = _instruction(_ticket, types.int64)
+# Calls the kernel at an address with five arguments.
+call = _instruction(_call)
 # The address of room on the stack for a table of offsets.
 new_table = _instruction(_table, types.int64)
