@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import re
-import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -27,8 +26,9 @@ def folder(tmp_path, monkeypatch):
     np.save("b.npy", A.T.astype(">i4"))
 
 
-def run(*arguments, **options):
-    return subprocess.run([*EINWIRE, *arguments], capture_output=True, timeout=120, **options)
+def run(*arguments, launcher=(), **options):
+    command = [*launcher, *EINWIRE, *arguments]
+    return subprocess.run(command, capture_output=True, timeout=120, **options)
 
 
 def complaint(*arguments, **options):
@@ -166,11 +166,10 @@ def test_a_bad_command_gets_one_line(arguments, words):
 
 
 def test_a_full_disk_leaves_the_old_output(server):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
-
-    arguments = ["ij,kl->ijkl", "a.npy", "a.npy", "-o", "b.npy", "--server", server.address]
-    assert "cannot write b.npy" in complaint("einsum", *arguments, preexec_fn=limit_file_size)
+    # Not by preexec_fn, whose child would restart gRPC's threads and then close their descriptors.
+    one_block = ["sh", "-c", 'ulimit -f 1 && exec "$@"', "sh"]
+    arguments = ["ij,kl,mn->ijklmn", *["a.npy"] * 3, "-o", "b.npy", "--server", server.address]
+    assert "cannot write b.npy" in complaint("einsum", *arguments, launcher=one_block)
 
 
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:socket"])
