@@ -10,14 +10,14 @@ EQUATION = "pqrs,pi,qj,rk,sl->ijkl"
 ORBITALS = 64
 
 
-def timed(einsum, *arguments, **options):
-    """Return the result, and the best time of three calls."""
-    times = []
+def timed(einsum, *arguments, report=lambda: None, **options):
+    """Return the result, the best time of three calls, and what `report` said after that call."""
+    calls = []
     for _ in range(3):
         start = time.perf_counter()
         result = einsum(*arguments, **options)
-        times.append(time.perf_counter() - start)
-    return result, min(times)
+        calls.append((time.perf_counter() - start, report()))
+    return result, *min(calls, key=lambda call: call[0])
 
 
 random = np.random.default_rng(0)
@@ -25,11 +25,12 @@ integrals = random.standard_normal((ORBITALS,) * 4)
 coefficients = np.linalg.qr(random.standard_normal((ORBITALS, ORBITALS))).Q
 operands = [integrals, *[coefficients] * 4]
 
-expected, numpy_s = timed(np.einsum, EQUATION, *operands, optimize=True, order="C")
+expected, numpy_s, _ = timed(np.einsum, EQUATION, *operands, optimize=True, order="C")
 with einwire.local() as client:
     device = client.capabilities().devices[0]
-    result, einwire_s = timed(client.einsum, EQUATION, *operands, order="C")
-    run = client.last_run()
+    result, einwire_s, run = timed(
+        client.einsum, EQUATION, *operands, order="C", report=client.last_run
+    )
 np.testing.assert_allclose(result, expected, atol=1e-11)
 
 print(f"{EQUATION} with {ORBITALS} orbitals, {integrals.nbytes >> 20} MiB each way")
