@@ -7,7 +7,7 @@ import pytest
 
 import einwire
 from einwire.v1.service_pb2_grpc import TensorServiceStub
-from einwire_server.backends.cpu import CpuBackend
+from einwire_server.backends.cpu.backend import CpuBackend
 from servers import GPU_MODEL, running
 
 hypothesis.settings.register_profile(

@@ -6,9 +6,7 @@
 
 from . import aio, linalg
 from ._call import Run
-from ._capabilities import Capabilities, Support, Usage
 from ._client import Client, connect, local
-from ._connection import Stats
 from ._functions import (
     abs,
     add,
@@ -43,8 +41,10 @@ from ._functions import (
     transpose,
     where,
 )
-from ._plan import Plan
 from ._remote import RemoteTensor
+from ._reports.capabilities import Capabilities, Support, Usage
+from ._reports.plan import Plan
+from ._transport.connection import Stats
 from ._version import __version__
 from .tensor.descriptor import Descriptor
 from .tensor.dtypes import INT8X4 as int8x4

@@ -7,7 +7,10 @@ from numpy.typing import DTypeLike
 
 from . import _arguments, _operations
 from ._call import Run
-from ._capabilities import (
+from ._executor import Executor
+from ._handle import as_operand
+from ._remote import RemoteTensor
+from ._reports.capabilities import (
     Capabilities,
     Support,
     Usage,
@@ -15,13 +18,10 @@ from ._capabilities import (
     decode_support,
     support_request,
 )
-from ._connection import Stats
-from ._endpoint import Endpoint, read_endpoint
-from ._executor import Executor
-from ._handle import as_operand
-from ._plan import Plan, decode_plan
-from ._private_server import PrivateServer
-from ._remote import RemoteTensor
+from ._reports.plan import Plan, decode_plan
+from ._transport.connection import Stats
+from ._transport.endpoint import Endpoint, read_endpoint
+from ._transport.private_server import PrivateServer
 from .tensor.dtypes import Array, Casting
 from .tensor.errors import InvalidArgument
 from .tensor.units import parse_bytes

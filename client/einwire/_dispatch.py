@@ -10,7 +10,7 @@ import numpy as np
 from . import _operations
 from ._executor import Executor
 from ._handle import Constant, Operand, as_operand, first_handle
-from .tensor import dtypes, functions
+from .tensor import dtypes, functions, promotion
 from .tensor.dtypes import DType
 from .tensor.errors import InvalidArgument, InvalidIndex, InvalidType, counted, quoted
 
@@ -73,7 +73,7 @@ def elementwise(function: str, *values: Any) -> Any:
         dtypes.canonical(x.dtype, f"operand {i}") if hasattr(x, "dtype") else type(x)
         for i, x in enumerate(operands)
     ]
-    types = functions.loop_types(function, kinds)
+    types = promotion.loop_types(function, kinds)
     return apply(
         function,
         [

@@ -12,12 +12,12 @@ from typing import Any
 
 from . import _arguments, _operations
 from ._call import Call, LastRun, decode_run
-from ._connection import Connection
-from ._endpoint import Endpoint
-from ._gate import gate
 from ._handle import Handle
-from ._progress import Progress
-from ._session import Queued, Session
+from ._reports.progress import Progress
+from ._transport.connection import Connection
+from ._transport.endpoint import Endpoint
+from ._transport.gate import gate
+from ._transport.session import Queued, Session
 from .tensor.descriptor import Descriptor
 from .tensor.errors import InvalidArgument, ResourceExhausted, Unavailable
 from .v1 import service_pb2

@@ -12,7 +12,7 @@ from .wire import arrays
 
 if TYPE_CHECKING:
     from ._executor import Executor
-    from ._session import Session
+    from ._transport.session import Session
 
 
 class Handle:

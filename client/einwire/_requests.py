@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ._tables import format_modes
+from ._reports.tables import format_modes
 from .tensor import contraction, dtypes, functions, precision, subscripts
 from .tensor.descriptor import Descriptor, check_addressable
 from .tensor.dtypes import Casting, DType

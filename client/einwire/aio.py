@@ -13,8 +13,9 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from . import _client, _remote, _streams
+from . import _client, _remote
 from ._call import LastRun
+from ._transport import streams as _streams
 from .tensor.dtypes import Array
 
 __all__ = ["Client", "RemoteTensor", "connect", "local"]

@@ -9,7 +9,7 @@ from einwire.tensor.units import format_bytes
 
 from . import backends, machine
 from .backends import selfcheck
-from .backends.cpu import CpuBackend
+from .backends.cpu.backend import CpuBackend
 
 _PACKAGES = ("einwire", "numpy", "ml_dtypes", "grpcio", "protobuf", "opt_einsum", "cotengra")
 

@@ -11,7 +11,7 @@ from einwire.tensor.errors import InvalidArgument
 from einwire.wire.settings import SERVICE
 
 from . import backends, cluster, machine
-from .backends.cpu import Compiling
+from .backends.cpu.backend import Compiling
 from .rpc import listener
 from .rpc.access import Access
 from .rpc.calls import Calls

@@ -14,6 +14,7 @@ from . import dtypes
 from .descriptor import Descriptor, check_addressable
 from .dtypes import DType
 from .errors import InvalidArgument, InvalidIndex, InvalidType, Unsupported, counted, quoted
+from .promotion import common_type, loop_types
 
 # Each has this name in NumPy and in CuPy, so adding one here is all that it takes.
 UFUNCS: dict[str, np.ufunc] = {
@@ -39,8 +40,6 @@ UFUNCS: dict[str, np.ufunc] = {
 _OTHER_ELEMENTWISE = {"where": 3, "real": 1, "imag": 1, "astype": 1}
 ELEMENTWISE = {**{name: ufunc.nin for name, ufunc in UFUNCS.items()}, **_OTHER_ELEMENTWISE}
 
-# A type, or int, float or complex for a Python number, which adapts to the other operands.
-Kind: TypeAlias = DType | type
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -51,37 +50,6 @@ class Application(NamedTuple):
     operands: tuple[Descriptor, ...]
     parameters: tuple[int, ...] = ()
     dtype: DType | None = None
-
-
-def loop_types(function: str, kinds: Sequence[Kind]) -> tuple[DType, ...]:
-    """Return the types that NumPy casts an element-wise call's operands to, and its result's."""
-    try:
-        if function.startswith("logical_"):
-            # CuPy lacks some of NumPy's loops for these, and only truth matters to them.
-            found: tuple[DType, ...] = (dtypes.BOOL,) * (len(kinds) + 1)
-        elif function in UFUNCS:
-            found = UFUNCS[function].resolve_dtypes((*kinds, None))
-        elif function == "where":
-            found = (dtypes.BOOL, *[common_type(kinds[1:])] * 3)
-        else:
-            found = (np.dtype(kinds[0]), np.empty(0, kinds[0]).real.dtype)
-        if not any(isinstance(kind, np.dtype) and kind == dtypes.INT8X4 for kind in kinds):
-            return tuple(map(dtypes.canonical, found))
-    except TypeError:
-        pass
-    names = (dtypes.name(k) if isinstance(k, np.dtype) else f"a Python {k.__name__}" for k in kinds)
-    raise InvalidType(f"{function} is not defined for {' and '.join(names)}")
-
-
-def common_type(kinds: Sequence[Kind]) -> DType:
-    """Return NumPy's promotion of these."""
-    try:
-        return dtypes.canonical(
-            np.result_type(*(k if isinstance(k, np.dtype) else k() for k in kinds))
-        )
-    except TypeError:
-        names = sorted({dtypes.name(k) if isinstance(k, np.dtype) else k.__name__ for k in kinds})
-        raise InvalidType(f"{' and '.join(names)} have no common type; use astype") from None
 
 
 def broadcast(function: str, shapes: Sequence[Shape]) -> Shape:

@@ -7,7 +7,7 @@ from einwire.tensor.errors import InvalidArgument, Unsupported, quoted
 
 from . import calibration, selfcheck
 from .base import Backend
-from .cpu import Compiling, CpuBackend
+from .cpu.backend import Compiling, CpuBackend
 
 _log = logging.getLogger(__name__)
 
@@ -49,14 +49,14 @@ def open_backend(device: str, threads: int) -> Backend:
 
 def gpu_count() -> int:
     """Return how many GPUs there are, once one has been opened."""
-    from . import gpu
+    from .gpu import backend as gpu
 
     return gpu.device_count()
 
 
 def _open_gpu(platform: str | None, index: int) -> Backend:
     try:
-        from . import gpu
+        from .gpu import backend as gpu
 
         if platform in (None, gpu.PLATFORM):
             return gpu.GpuBackend(index)

@@ -76,8 +76,15 @@ class Backend(abc.ABC):
         """Return the least and the greatest of a buffer's integers."""
 
     @abc.abstractmethod
+    def run_all(
+        self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint
+    ) -> list[Buffer]:
+        """Run a plan to its end, and return the whole buffer of each result."""
+
     def run(self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint) -> Buffer:
-        """Run a plan to its end, and return the result's buffer."""
+        """Run a plan that has one result."""
+        (only,) = self.run_all(plan, operands, checkpoint)
+        return only
 
 
 def run_stages(
@@ -85,8 +92,8 @@ def run_stages(
     operands: Sequence[Buffer],
     allocate: Callable[[int], Buffer],
     run_stage: Callable[[Stage, dict[int, Buffer]], None],
-) -> Buffer:
-    """Run each stage with its buffers allocated, and return the result's buffer."""
+) -> list[Buffer]:
+    """Run each stage with its buffers allocated, and return each result's buffer."""
     buffers = dict(enumerate(operands))
     for stage in plan.stages:
         for number, byte_count in stage.allocate:
@@ -94,7 +101,7 @@ def run_stages(
         run_stage(stage, buffers)
         for number in stage.release:
             del buffers[number]
-    return buffers[plan.result.buffer]
+    return [buffers[result.buffer] for result in plan.results]
 
 
 def whole_elements(buffer: Buffer, dtype: DType) -> Buffer:

@@ -12,8 +12,8 @@ from einwire.tensor import dtypes, precision
 from einwire.tensor.dtypes import Array
 from einwire.tensor.errors import Error
 
-from ..plan.cost import flops
 from ..plan.engine import Engine, GemmType
+from ..plan.lower.cost import flops
 from .base import Backend, Refused
 from .trial import Trial, only, precision_for
 

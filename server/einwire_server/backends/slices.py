@@ -11,7 +11,7 @@ import numpy as np
 from einwire.tensor.dtypes import Array
 from einwire.wire import arrays
 
-from ..plan.slices import Piece, SlicedPlan, Window, window
+from ..plan.sliced.parts import Piece, SlicedPlan, Window, window
 from .base import Backend, Buffer, Checkpoint
 
 

@@ -17,7 +17,7 @@ from einwire.tensor.errors import Cancelled, Error, Unavailable
 
 from ..backends.base import Backend, Buffer, Checkpoint, DeviceLost, Refused
 from ..backends.slices import Result
-from ..plan.slices import SlicedPlan
+from ..plan.sliced.parts import SlicedPlan
 from . import worker
 from .connection import Cluster
 

@@ -18,7 +18,7 @@ from .. import backends, machine
 from ..backends.base import Backend, Buffer, Checkpoint
 from ..backends.slices import Slices
 from ..plan.engine import Engine
-from ..plan.slices import SlicedPlan, window
+from ..plan.sliced.parts import SlicedPlan, window
 
 # A plan uses all of a worker's threads and memory, however many tasks Dask would start at once.
 _one_task = threading.Lock()

@@ -5,17 +5,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from einwire.tensor import dtypes, functions
+from einwire.tensor import dtypes, promotion
 from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major, strides_of
 from einwire.tensor.dtypes import DType
 
-from . import recipes, support
+from . import support
 from .engine import Engine
 from .layout import Tensor, dense
-from .lowering import Lowering
+from .lower import recipes
+from .lower.lowering import Lowering
+from .lower.recipes import Goal
+from .lower.schedule import Route, follow, schedule
 from .problem import Applied
-from .recipes import Goal
-from .schedule import Route, follow, schedule
 from .steps import Loop, Op, Plan, Stage, Step, View
 
 
@@ -59,7 +60,7 @@ class _Planner:
         result = View(
             tensor.buffer, self._problem.result.dtype, tensor.offset, self._shape, strides
         )
-        return Plan(stages, result, work_bytes, route.seconds)
+        return Plan(stages, (result,), work_bytes, route.seconds)
 
     def _finish(self, route: Route) -> Route:
         """Make the result dense, unless it stays on the server, where any strides will do."""
@@ -130,7 +131,7 @@ class _Planner:
         return self._operand(0, self._modes, Descriptor(source.dtype, self._shape, strides))
 
     def _elementwise(self) -> Route:
-        *loop_types, output = functions.loop_types(
+        *loop_types, output = promotion.loop_types(
             self._function, [x.dtype for x in self._operands]
         )
         routes = []

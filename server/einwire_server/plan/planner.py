@@ -14,14 +14,16 @@ from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.tensor.path import Path
 from einwire.tensor.units import format_bytes
 
-from . import cost, exact, ordering, pairs, support
+from . import exact, support
 from .engine import Engine
 from .layout import Modes, Tensor, dense, volume
-from .lowering import Lowering
+from .lower import cost
+from .lower.lowering import Lowering
+from .lower.products import Chooser
+from .lower.recipes import Goal
+from .lower.schedule import Route, follow, schedule
+from .path import ordering, pairs
 from .problem import Problem, Update
-from .products import Chooser
-from .recipes import Goal
-from .schedule import Route, follow, schedule
 from .steps import Plan, View
 
 # Past these an operation's tiles cannot be indexed. No machine could finish or hold it anyway.
@@ -88,7 +90,7 @@ class _Planner:
         elements = sum(math.prod(operand.sizes) for operand in problem.operands)
         return Plan(
             stages=stages,
-            result=View(route.tensor.buffer, self._dtype, 0, shape, strides),
+            results=(View(route.tensor.buffer, self._dtype, 0, shape, strides),),
             work_bytes=work_bytes,
             seconds=route.seconds,
             flops=cost.flops(self._multiply_adds, self._accumulator),

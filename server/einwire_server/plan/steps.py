@@ -105,8 +105,8 @@ class Plan:
     """Stages that run in order. Buffer i holds operand i; the stages allocate the others."""
 
     stages: tuple[Stage, ...]
-    # Dense, unless it stays on the server.
-    result: View
+    # Each is dense, unless it stays on the server.
+    results: tuple[View, ...]
     # The most that is allocated at once, beyond the operands.
     work_bytes: int
     seconds: float
@@ -118,3 +118,9 @@ class Plan:
     compute: str = ""
     # Whether knowing how large the operands' integers really are could give a faster plan.
     wants_magnitudes: bool = False
+
+    @property
+    def result(self) -> View:
+        """The result of a plan that has one, as every contraction does."""
+        (only,) = self.results
+        return only

@@ -14,7 +14,7 @@ from einwire.v1.tensor_pb2 import Tensor
 from einwire.wire import messages, pipe, settings
 from einwire.wire.frames import CHUNK_BYTES, FrameReader
 
-from ..plan.slices import SlicedPlan
+from ..plan.sliced.parts import SlicedPlan
 from ..plan.steps import View
 from ..runtime.control import Control
 from ..runtime.output import Output, descriptor_of

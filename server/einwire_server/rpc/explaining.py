@@ -10,9 +10,9 @@ from einwire.v1 import plan_pb2
 from einwire.v1.service_pb2 import ExplainResponse
 from einwire.wire import messages
 
-from ..plan import cost
 from ..plan.engine import Engine
-from ..plan.slices import SlicedPlan
+from ..plan.lower import cost
+from ..plan.sliced.parts import SlicedPlan
 from ..plan.steps import SCRATCH, Op, Plan, Step, View
 from ..runtime.jobs import Job
 

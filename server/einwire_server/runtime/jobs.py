@@ -11,10 +11,10 @@ from einwire.tensor.units import format_bytes
 from einwire.wire import subbyte
 
 from ..backends.base import Backend
-from ..plan import slicing
 from ..plan.engine import Engine, GemmType
 from ..plan.problem import Applied, Problem
-from ..plan.slices import NoRoom, Room, SlicedPlan
+from ..plan.sliced import fitting
+from ..plan.sliced.parts import NoRoom, Room, SlicedPlan
 from ..plan.steps import Plan
 from .budget import Budget
 from .control import Control
@@ -226,7 +226,7 @@ def _need(
     if work_bytes <= (0 if job.room.result_on_host else dense_bytes(job.plan.result)):
         return needed, " for its operands and result alone"
     return needed, (
-        f" or more even in slices (smaller ones would take over {slicing.MOST_SLOWDOWN} times the "
+        f" or more even in slices (smaller ones would take over {fitting.MOST_SLOWDOWN} times the "
         f"work; whole, it needs {format_bytes(whole)})"
     )
 

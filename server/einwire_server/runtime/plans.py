@@ -6,10 +6,11 @@ import threading
 import cachetools
 
 from ..backends.base import Backend
-from ..plan import applying, planner, slicing
+from ..plan import applying, planner
 from ..plan.engine import Engine, GemmType
 from ..plan.problem import Applied, Problem
-from ..plan.slices import Room, SlicedPlan
+from ..plan.sliced import fitting
+from ..plan.sliced.parts import Room, SlicedPlan
 from ..plan.steps import Plan
 from .control import Control
 
@@ -50,7 +51,7 @@ class Plans:
                 plan = applying.plan(problem, engine)
             elif room:
                 whole = self.get(problem, control, without)
-                plan = slicing.plan(problem, whole, room, engine, control.check)
+                plan = fitting.plan(problem, whole, room, engine, control.check)
             else:
                 plan = planner.plan(problem, engine, control.check)
             with self._lock:

@@ -20,11 +20,11 @@ from einwire.wire.frames import Bytes
 
 from ..backends import slices
 from ..backends.base import Backend, Buffer, Refused
-from ..backends.cpu import CpuBackend
+from ..backends.cpu.backend import CpuBackend
 from ..plan import support
 from ..plan.engine import GemmType
 from ..plan.problem import Applied, Problem
-from ..plan.slices import NoRoom, SlicedPlan
+from ..plan.sliced.parts import NoRoom, SlicedPlan
 from ..plan.steps import Plan
 from .budget import Budget, Reservation
 from .control import Control

@@ -1,0 +1,1 @@
+"""What prints: plans, capabilities and progress."""

@@ -1,0 +1,145 @@
+"""A server's plan for an einsum, as `Client.explain` returns it."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..tensor.units import format_bytes
+from ..v1 import plan_pb2, service_pb2
+from ..wire import messages
+from .drawing import contraction_tree
+from .tables import format_modes, format_seconds, table
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """Modes merged into one axis of a step. `role` is "batch", "m", "n" or "k"."""
+
+    role: str
+    modes: tuple[str, ...]
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.role}[{format_modes(self.modes)}]={self.size}"
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """How a step sees a tensor: its stride along each axis, in elements. 0 is a broadcast."""
+
+    name: str
+    dtype: str
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One step, run once for each of `tiles` tiles. The last operand is the one that it writes."""
+
+    op: str
+    engine: str
+    tiles: int
+    tiled_modes: tuple[str, ...]
+    seconds: float
+    axes: tuple[Axis, ...]
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Plan:
+    """How an einsum would run. It prints as a table, and a notebook also draws its tree.
+
+    Attributes:
+        path: The pairing order, in the form that `optimize` takes.
+        flops: 2 for each real multiply-add, and 8 for each complex one.
+        peak_bytes: The most memory held at once, operands and result included.
+        seconds: The server's estimated time, transfers excluded.
+        slices: The number of slices that the work is cut into, for memory or for workers.
+        sliced_modes: The labels along which it is cut.
+        extra_flops: How many of `flops` the work would not need if it were not sliced.
+        steps: What runs, in order.
+    """
+
+    path: list[tuple[int, ...]]
+    flops: int
+    peak_bytes: int
+    seconds: float
+    slices: int
+    sliced_modes: tuple[str, ...]
+    extra_flops: int
+    steps: tuple[Step, ...]
+    # The labels of each operand and, last, of the result.
+    _terms: tuple[tuple[str, ...], ...] = field(compare=False)
+
+    def __repr__(self) -> str:
+        summary = [
+            ("path", self.path),
+            ("flops", f"{self.flops:,}"),
+            ("peak", format_bytes(self.peak_bytes)),
+            ("time", f"{format_seconds(self.seconds)}, estimated, without transfers"),
+        ]
+        if self.slices > 1:
+            modes, extra = format_modes(self.sliced_modes), self.extra_flops
+            summary.append(("slices", f"{self.slices:,} over {modes}, with {extra:,} extra flops"))
+        if not self.steps:
+            return f"{table(summary)}\n\nNo step is needed: the result is a view of the operand."
+        rows: list[Sequence[object]] = [
+            ("step", "engine", "time", "tiles", "axes of a tile", "tensor", "type", "strides")
+        ]
+        for step in self.steps:
+            lead: Sequence[object] = (
+                step.op,
+                step.engine,
+                format_seconds(step.seconds),
+                f"{step.tiles} over {format_modes(step.tiled_modes)}" if step.tiled_modes else 1,
+                " ".join(map(str, step.axes)),
+            )
+            for number, operand in enumerate(step.operands, 1):
+                name = f"-> {operand.name}" if number == len(step.operands) else operand.name
+                strides = " ".join(str(stride or "*") for stride in operand.strides)
+                rows.append((*lead, name, operand.dtype, strides))
+                lead = [""] * len(lead)
+        return f"{table(summary)}\n\n{table(rows)}\n\n* broadcast along that axis, or without it"
+
+    def _repr_html_(self) -> str:
+        tree = contraction_tree(self._terms[:-1], self._terms[-1], self.path)
+        return f"{tree}<pre>{html.escape(repr(self))}</pre>"
+
+
+def decode_plan(
+    reply: service_pb2.ExplainResponse, request: service_pb2.EinsumRequest, labels: Sequence[str]
+) -> Plan:
+    """Convert the reply, and give the request's numbered modes their labels back."""
+    names = {str(mode): label for mode, label in enumerate(labels)}
+
+    def named(modes: Sequence[str]) -> tuple[str, ...]:
+        return tuple(names.get(mode, mode) for mode in modes)
+
+    def step(message: plan_pb2.PlanStep) -> Step:
+        axes = (Axis(axis.role, named(axis.modes), axis.size) for axis in message.axes)
+        operands = (
+            Operand(operand.name, messages.dtype_name(operand.dtype), tuple(operand.strides))
+            for operand in message.operands
+        )
+        return Step(
+            message.op,
+            message.engine,
+            message.tile_count,
+            named(message.tiled_modes),
+            message.seconds,
+            tuple(axes),
+            tuple(operands),
+        )
+
+    terms = [*(operand.spec.modes for operand in request.operands), request.output_modes]
+    return Plan(
+        path=[tuple(pairing.operands) for pairing in reply.path],
+        flops=reply.flops,
+        peak_bytes=reply.peak_bytes,
+        seconds=reply.seconds,
+        slices=reply.slice_count,
+        sliced_modes=named(reply.sliced_modes),
+        extra_flops=reply.extra_flops,
+        steps=tuple(map(step, reply.steps)),
+        _terms=tuple(tuple(labels[mode] for mode in term) for term in terms),
+    )

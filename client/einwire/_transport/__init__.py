@@ -1,0 +1,1 @@
+"""Connections, streams, the session and its queue, and the private server."""

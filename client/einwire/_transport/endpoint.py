@@ -1,0 +1,76 @@
+"""Where a server is, and what a client shows to be let in."""
+
+import os
+import re
+import ssl
+from dataclasses import dataclass, field
+
+import grpc
+
+from ..tensor.errors import InvalidArgument, quoted
+from ..wire import credentials, settings
+from ..wire.credentials import File
+
+# The plan of a large network is the longest reply.
+_REPLY_LIMIT_BYTES = 64 << 20
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\])(:\d+)?", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Checked settings, from which any process can open a channel."""
+
+    address: str
+    shared_memory: bool = True
+    metadata: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    # The authorities to trust, a private key and its certificates; each None if there is none.
+    tls: tuple[bytes | None, bytes | None, bytes | None] | None = field(default=None, repr=False)
+
+    def open_channel(self) -> grpc.Channel:
+        """Return a channel, which connects at its first call."""
+        options = [
+            *settings.WINDOW_OPTIONS,
+            *settings.KEEPALIVE_OPTIONS,
+            # Despite its name, how long to wait for a host that does not answer.
+            ("grpc.min_reconnect_backoff_ms", 4000),
+            ("grpc.max_receive_message_length", _REPLY_LIMIT_BYTES),
+            # Channels would otherwise share sockets, and a child would pick up its parent's.
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        if _LOOPBACK.fullmatch(self.address):
+            options.append(("grpc.enable_http_proxy", 0))
+        if self.tls is None:
+            return grpc.insecure_channel(self.address, options)
+        return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*self.tls), options)
+
+
+def read_endpoint(
+    address: str | None,
+    token: str | None,
+    tls: bool | File | None,
+    cert: File | None,
+    key: File | None,
+    shared_memory: bool,
+) -> Endpoint:
+    """Check the arguments of `connect`."""
+    if address is None:
+        address = os.environ.get("EINWIRE_ADDRESS") or settings.DEFAULT_ADDRESS
+    if not isinstance(address, str) or not address.strip() or re.match(r"\s*https?:", address):
+        raise InvalidArgument(f"an address is HOST:PORT or unix:PATH, not {quoted(address)}")
+    metadata: tuple[tuple[str, str], ...] = ()
+    if token is not None:
+        metadata = ((credentials.TOKEN_KEY, f"Bearer {credentials.clean_token(token)}"),)
+    identified = cert is not None or key is not None
+    if tls is False and identified:
+        raise InvalidArgument("cert and key are for TLS, but tls is False")
+    if tls in (None, False) and not identified:
+        return Endpoint(address.strip(), bool(shared_memory), metadata)
+    private_key, chain = credentials.read_identity(cert, key) if identified else (None, None)
+    roots = _system_roots() if isinstance(tls, bool | None) else credentials.read_authorities(tls)
+    return Endpoint(address.strip(), bool(shared_memory), metadata, (roots, private_key, chain))
+
+
+def _system_roots() -> bytes | None:
+    """Return what Python trusts, SSL_CERT_FILE included; with None, gRPC uses its own list."""
+    found = ssl.create_default_context().get_ca_certs(binary_form=True)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, found)).encode() or None

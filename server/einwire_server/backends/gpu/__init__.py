@@ -1,0 +1,1 @@
+"""The GPU backend, for CUDA and ROCm."""

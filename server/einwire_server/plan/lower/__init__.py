@@ -1,0 +1,1 @@
+"""From one operation to tiles of steps, chosen by cost."""

@@ -1,0 +1,1 @@
+"""Cutting a contraction into slices, for memory or for workers."""
