@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RELEASE := a77f9cb
 PROTOS := $(wildcard proto/einwire/v1/*.proto)
 
 .PHONY: demo test lint bench bench-gpu stubs clean
@@ -19,7 +20,7 @@ bench: .venv/.with-bench
 	$(BIN)/python benchmarks/engine.py --chart docs/engine.svg
 	$(BIN)/python benchmarks/engine.py --dtype float64 --rounds 2
 	$(BIN)/python benchmarks/engine.py --dtype complex64 --rounds 2
-	for name in narrow wire scaling sliced estimates resident; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in narrow wire scaling sliced estimates resident programs overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 bench-gpu: .venv/.with-cutensor .venv/.with-bench
 	$(BIN)/python benchmarks/gpu.py
@@ -46,3 +47,10 @@ $(BIN)/python:
 # CuPy's ROCm wheel, for tests/test_rocm_wheel.py. It cannot share an environment with the CUDA one.
 .tools/rocm: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ cupy-rocm-7-0==14.2.0
+
+# The last release, for the tests that run it against today's client and server.
+.tools/release: | $(BIN)/python
+	rm -rf $@-source && mkdir -p $@-source
+	git archive $(RELEASE) | tar -x -C $@-source
+	$(BIN)/pip install --quiet --no-deps --target $@ ./$@-source
+	rm -rf $@-source
