@@ -49,7 +49,7 @@ def small_calls(services: dict[str, Any]) -> None:
         report(f"  time by {route}, over {PLAIN}'s", times[route] / times[PLAIN], at_most=0.7)
         report(f"  time by {route}, over {FLIGHT}'s", times[route] / times[FLIGHT], at_most=1.4)
     ratio = times[PLAIN] / times["queued"]
-    report(f"  queued operations a second by TCP, over {PLAIN}'s calls", ratio, at_least=8)
+    report(f"  queued operations a second by TCP, over {PLAIN}'s calls", ratio, at_least=25)
 
 
 def put_and_get(service: Any, array: np.ndarray) -> np.ndarray:
