@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from einwire_server.backends.gpu import permute as gpu_permute
-from einwire_server.plan.permute import as_permute
+from einwire_server.plan.kernels.permute import as_permute
 from einwire_server.plan.steps import Op, Step, View
 
 BEFORE = """

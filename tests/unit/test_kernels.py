@@ -15,7 +15,8 @@ from einwire.tensor import precision, subscripts
 from einwire.wire import arrays
 from einwire_server.backends.cpu.native import binding
 from einwire_server.backends.trial import Trial, only
-from einwire_server.plan import native, planner
+from einwire_server.plan import planner
+from einwire_server.plan.kernels import native
 from einwire_server.plan.lower import cost
 from einwire_server.plan.problem import Problem
 from servers import eventually, has_ended, running
@@ -61,7 +62,7 @@ def guarded(compiled, monkeypatch):
 @pytest.mark.parametrize("seed", range(4))
 def test_contractions(guarded, monkeypatch, dtype, seed):
     random, used = np.random.default_rng(seed), 0
-    (kind,) = (k for k in guarded.engine.gemm_types if k.is_native and k.inputs == dtype)
+    (kind,) = (k for k in guarded.engine.gemm_types if k.contracts and k.inputs == dtype)
     monkeypatch.setattr(cost, "stage_time", lambda loops, _, e: (1 + random.random(), e.threads))
     for _ in range(60):
         batch, m, n, k = (
@@ -92,7 +93,7 @@ def test_contractions(guarded, monkeypatch, dtype, seed):
     "equation", ["xyi,xyj->ij", "yix,jxy->ij", "xiy,yxj->ji", "bxyi,jybx->bij"]
 )
 def test_long_sums_are_cut_into_parts(guarded, dtype, summed, equation):
-    (kind,) = (k for k in guarded.engine.gemm_types if k.is_native and k.inputs == dtype)
+    (kind,) = (k for k in guarded.engine.gemm_types if k.contracts and k.inputs == dtype)
     sizes = {"b": 2, "i": 11, "j": 45, "x": summed[0], "y": summed[1]}
     random = np.random.default_rng(0)
     terms = equation.split("->")[0].split(",")

@@ -13,7 +13,7 @@ from einwire.tensor.dtypes import Array
 from einwire.tensor.errors import Error
 
 from ..plan.engine import Engine, GemmType
-from ..plan.lower.cost import flops
+from ..plan.rates import flops
 from .base import Backend, Refused
 from .trial import Trial, only, precision_for
 
@@ -55,7 +55,7 @@ def calibrated(backend: Backend) -> Engine:
     products: dict[object, GemmType] = {}
     for kind in sorted(engine.gemm_types, key=lambda kind: kind.compute != kind.inputs.name):
         products.setdefault((kind.inputs, kind.compute), kind)
-    probes_left = len(products) + (1 if engine.has_permute else 2)
+    probes_left = len(products) + 2
 
     def slowdown(kind: GemmType | None, equation: str, operands: Sequence[Array]) -> float | None:
         nonlocal deadline, probes_left
@@ -87,9 +87,7 @@ def calibrated(backend: Backend) -> Engine:
     side = math.isqrt(most_bytes // 4)
     square = np.ones((side, side), dtypes.FLOAT32)
     engine = scaled(_MEMORY_RATES, memory := slowdown(None, "ij,ij->ij", [square, square]) or 1.0)
-    # The permute kernel would take this probe, and say nothing of plain strided loops.
-    loops = memory if engine.has_permute else slowdown(None, "ij->ji", [square]) or memory
-    engine = scaled(_LOOP_RATES, loops)
+    engine = scaled(_LOOP_RATES, slowdown(None, "ij->ji", [square]) or memory)
 
     factors: dict[object, float] = {}
     for key, kind in products.items():

@@ -13,7 +13,9 @@ from einwire.tensor import dtypes, precision
 from einwire.tensor.dtypes import Array, DType
 
 from ..plan.engine import GemmType
+from ..plan.kernels.permute import PermuteKernel
 from ..plan.problem import Update
+from ..plan.steps import Kernel
 from .base import Backend
 from .trial import Trial, only, precision_for
 
@@ -33,7 +35,6 @@ _PRODUCTS = (
     "k,k->",
 )
 _LOOPS = ("ik,k->i", "bik->ki", "ibk->kib", "ik,ki->ik", "i,j->ji", "ikk->i", "ik->")
-_PERMUTE = "permute kernel"
 # Ragged tiles of a transposition, of a copy whose innermost axis stays, and of short axes.
 _PERMUTES = (
     ("ijk->kij", (3, 70, 130)),
@@ -43,7 +44,7 @@ _PERMUTES = (
 # The relative error of one product in each compute type.
 _UNITS = {"float16": 2**-10, "bfloat16": 2**-7, "tf32": 2**-9, "float32": 2**-22, "float64": 2**-51}
 
-Route: TypeAlias = DType | GemmType | str
+Route: TypeAlias = DType | GemmType | Kernel
 
 
 class Finding(NamedTuple):
@@ -63,7 +64,7 @@ class Finding(NamedTuple):
 def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
     """Check every route: with one tiny contraction, or with many of different layouts."""
     limit = None if thorough else 1
-    if backend.engine.has_permute:
+    if PermuteKernel() in backend.engine.kernels:
         # One type of each size, since each size is a kernel of its own.
         moved = ("uint8", "uint16", "uint32", "uint64", "complex128")
         cases = [
@@ -71,13 +72,13 @@ def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
             for name in moved
             for case in _PERMUTES[: None if thorough else 2]
         ]
-        yield _finding(_PERMUTE, cases)
+        yield _finding(PermuteKernel(), cases)
     for dtype in dtypes.SCALARS:
         cases = [functools.partial(_check_type, backend, dtype, eq) for eq in _LOOPS[:limit]]
         yield _finding(dtype, cases)
     for kind in backend.engine.gemm_types:
-        # An aligned product takes only the first two layouts, and the CPU's own not the last.
-        equations = _PRODUCTS[: 2 if kind.alignment > 1 else -1 if kind.is_native else None][:limit]
+        # An aligned product takes only the first two layouts.
+        equations = _PRODUCTS[: 2 if kind.alignment > 1 else None][:limit]
         cases = [functools.partial(_check_product, backend, kind, eq) for eq in equations]
         yield _finding(kind, cases)
 
@@ -96,7 +97,7 @@ def withdraw_failures(backend: Backend) -> None:
         engine,
         dtypes=frozenset(dtype for dtype in engine.dtypes if dtype not in failed),
         gemm_types=tuple(k for k in engine.gemm_types if not failed & {k, k.inputs, k.output}),
-        has_permute=engine.has_permute and _PERMUTE not in failed,
+        kernels=tuple(kernel for kernel in engine.kernels if kernel not in failed),
     )
 
 
@@ -143,7 +144,8 @@ def _check_product(backend: Backend, kind: GemmType, equation: str) -> str | Non
         operands += _operands(f"{output}->", kind.output, whole=False)
         expected, size = -2 * expected + 0.5 * _widened(operands[2]), 2 * size + 1
     trial = Trial(backend, only(kind, backend.engine), whole, operands, precision_for(kind), update)
-    if not trial.uses(kind):
+    # A kernel need not take a product of two vectors.
+    if not trial.uses(kind) and equation != _PRODUCTS[-1]:
         return f"{equation} was not planned with it"
     unit = 0 if exact else 8 * _UNITS[kind.compute] + float(ml_dtypes.finfo(kind.output).eps)
     return _difference(equation, trial.result(), expected, unit * size)

@@ -50,9 +50,9 @@ class Trial:
 
 
 def only(kind: GemmType | None, engine: Engine) -> Engine:
-    """Return a table that leaves the planner this product and no other way, or no product."""
+    """Return a table that leaves the planner this product and no other way, or only loops."""
     if kind is None:
-        return dataclasses.replace(engine, gemm_types=())
+        return dataclasses.replace(engine, gemm_types=(), kernels=engine.kernels[-1:])
     rates = dataclasses.replace(engine.rates, reduce_call_s=1e3)
     return dataclasses.replace(engine, gemm_types=(kind,), rates=rates, trivial_work=0)
 

@@ -9,14 +9,13 @@ from einwire.tensor import dtypes, promotion
 from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major, strides_of
 from einwire.tensor.dtypes import DType
 
-from . import support
+from . import recipes, support
 from .engine import Engine
 from .layout import Tensor, dense
-from .lower import recipes
 from .lower.lowering import Lowering
-from .lower.recipes import Goal
 from .lower.schedule import Route, follow, schedule
 from .problem import Applied
+from .recipes import Goal
 from .steps import Loop, Op, Plan, Stage, Step, View
 
 
@@ -195,7 +194,9 @@ class _Planner:
             return View(tensor.buffer, tensor.dtype, 0, shape, row_major(shape))
 
         sources = (view(source.tensor, outer, sizes[axis], inner), view(indices.tensor, count))
-        step = Step(Op.TAKE, sources, view(target, outer, count, inner))
+        step = Step(
+            Op.TAKE, sources, view(target, outer, count, inner), kernel=self._engine.kernels[-1]
+        )
         rates = self._engine.rates
         seconds = outer * count * (rates.jump_s + 3 * inner * self._dtype.itemsize * rates.memory_s)
         stage = Stage((Loop((), (step,)),), 1, 0, rates.call_s + seconds)

@@ -94,3 +94,17 @@ def axis(tensor: Tensor, run: Modes, sizes: Sizes) -> tuple[int, int]:
             size *= sizes[mode]
             stride = tensor.strides.get(mode, 0)
     return size, stride
+
+
+class Axis(NamedTuple):
+    """A size, and a stride in elements for each of the tensors that a kernel walks along it."""
+
+    size: int
+    first: int
+    second: int
+    third: int = 0
+
+
+def count(axes: Sequence[Axis]) -> int:
+    """Return how many places some axes span."""
+    return math.prod([axis.size for axis in axes])

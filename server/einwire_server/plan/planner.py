@@ -17,13 +17,13 @@ from einwire.tensor.units import format_bytes
 from . import exact, support
 from .engine import Engine
 from .layout import Modes, Tensor, dense, volume
-from .lower import cost
 from .lower.lowering import Lowering
 from .lower.products import Chooser
-from .lower.recipes import Goal
 from .lower.schedule import Route, follow, schedule
 from .path import ordering, pairs
 from .problem import Problem, Update
+from .rates import flops
+from .recipes import Goal
 from .steps import Plan, View
 
 # Past these an operation's tiles cannot be indexed. No machine could finish or hold it anyway.
@@ -93,7 +93,7 @@ class _Planner:
             results=(View(route.tensor.buffer, self._dtype, 0, shape, strides),),
             work_bytes=work_bytes,
             seconds=route.seconds,
-            flops=cost.flops(self._multiply_adds, self._accumulator),
+            flops=flops(self._multiply_adds, self._accumulator),
             path=self._path,
             engine=max(products, key=lambda p: p[0])[1].library if products else self._engine.name,
             compute=support.compute_of((kind for _, kind in products), problem.precision),

@@ -1,14 +1,15 @@
 """A plan: plain data that says exactly what a backend reads, computes and writes."""
 
 import enum
+import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from einwire.tensor.dtypes import DType
 from einwire.tensor.path import Path
 
-from .engine import GemmType
+from .rates import GemmType, Rates
 
 # The buffer that each thread has to itself, for the tile that it is working on.
 SCRATCH = -1
@@ -24,6 +25,11 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     # How far the view moves for one count along each axis of the loop around it.
     jumps: tuple[int, ...] = ()
+
+    @property
+    def byte_count(self) -> int:
+        """What its elements take, not counting those that are broadcast."""
+        return math.prod(itertools.compress(self.sizes, self.strides)) * self.dtype.itemsize
 
 
 class Op(enum.Enum):
@@ -51,6 +57,44 @@ class Op(enum.Enum):
     CONTRACT = "contract"
 
 
+class Granularity(NamedTuple):
+    """The tiles that suit a kernel."""
+
+    # The most terms that it can add up in one step.
+    longest_sum: float = math.inf
+    # A step that writes this many elements or fewer keeps other threads from starting theirs.
+    serial_elements: int = 0
+    # Whether each step packs its sources anew, so that their own modes and its sum should be long.
+    repacks: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A way to carry out steps. It is plain data, and a backend picks its code by its class."""
+
+    granularity: ClassVar[Granularity] = Granularity()
+
+    def accepts(self, step: "Step") -> bool:
+        """Say whether it can carry out a step, and should."""
+        raise NotImplementedError
+
+    def seconds(self, step: "Step", memory_s: float, rates: Rates) -> float:
+        """Return a step's time on one thread. Moving its data through memory takes `memory_s`."""
+        raise NotImplementedError
+
+    def jump_s(self, step: "Step", rates: Rates) -> float:
+        """Return what it pays for each jump in memory."""
+        return rates.jump_s
+
+    def workspace_bytes(self, step: "Step") -> int:
+        """Return the scratch that it wants as the step's `workspace`."""
+        return 0
+
+    def temporary_bytes(self, step: "Step") -> int:
+        """Bound what its library allocates for itself."""
+        return 0
+
+
 class Step(NamedTuple):
     """One call into an engine. The target overlaps no source, unless it is a MAP's first."""
 
@@ -61,10 +105,17 @@ class Step(NamedTuple):
     axes: tuple[tuple[int, ...], ...] = ()
     alpha: complex = 1
     beta: complex = 0
-    # For GEMM and CONTRACT, which product; and for the latter, scratch that the library may use.
+    # For GEMM and CONTRACT, which product.
     kind: GemmType | None = None
+    # Scratch for the kernel's own use.
     workspace: View | None = None
     function: str = ""
+    kernel: Kernel = Kernel()
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """The sources, and then the target."""
+        return (*self.sources, self.target)
 
 
 class Loop(NamedTuple):

@@ -89,3 +89,8 @@ def compute_of(kinds: Iterable[GemmType], precision: Precision) -> str:
     return next(
         (name for name in ("bfloat16", "float16", "tf32") if name in used), precision.compute
     )
+
+
+def distinct_products(engine: Engine) -> Iterable[GemmType]:
+    """Return one product for each library, pair of types and precision."""
+    return {(k.library, k.inputs, k.output, k.compute): k for k in engine.gemm_types}.values()

@@ -36,8 +36,7 @@ def describe(backend: Backend, limits: pb.Limits) -> pb.GetCapabilitiesResponse:
                 compute=messages.encode_compute(kind.compute),
                 flops_per_second=kind.flops_per_s * engine.threads,
             )
-            for kind in engine.gemm_types
-            if not kind.is_native
+            for kind in support.distinct_products(engine)
         ],
         limits=limits,
         notes=backend.notes,

@@ -24,9 +24,11 @@ from einwire.wire.arrays import fill
 from einwire.wire.frames import Bytes
 
 from ... import machine
-from ...plan import native
-from ...plan.engine import Engine, GemmType, Rates
-from ...plan.lower.cost import moves_runs
+from ...plan.engine import Engine
+from ...plan.kernels import native
+from ...plan.kernels.gemm import MatmulKernel
+from ...plan.kernels.loops import LoopKernel, moves_runs
+from ...plan.rates import GemmType, Rates
 from ...plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
 from .. import conversions, shared_steps
 from ..base import Backend, Buffer, Checkpoint, Device, run_stages, whole_elements
@@ -38,6 +40,7 @@ _log = logging.getLogger(__name__)
 # Freed buffers may wait for reuse, outside the budget, up to this share of it.
 _RECYCLED_SHARE = 1 / 16
 _LOOKUP_ELEMENTS = 1 << 14
+_BUFFER_BYTES = _LOOKUP_ELEMENTS * (8 + 16) + (16 << 10)
 # A compiled loop comes back about this often, to learn whether its call is still wanted.
 _CHECK_S = 0.01
 _PROGRAMS_KEPT = 1024
@@ -68,6 +71,7 @@ def cpu_engine(threads: int) -> Engine:
             GemmType("cpu", dtypes.COMPLEX64, dtypes.COMPLEX64, "float32", single),
             GemmType("cpu", dtypes.COMPLEX128, dtypes.COMPLEX128, "float64", double),
         ),
+        kernels=(MatmulKernel(), LoopKernel(_BUFFER_BYTES)),
         rates=Rates(
             call_s=2.5e-6,
             reduce_call_s=5e-6,
@@ -94,23 +98,18 @@ def cpu_engine(threads: int) -> Engine:
         threads=threads,
         tile_bytes=512 << 10,
         sum_length=1 << 18,
-        nested_batches=True,
         trivial_work=256,
-        # numpy.matmul releases the GIL only for a larger result.
-        serial_gemm_elements=500,
         allocation_slack_bytes=host_memory.LINE_BYTES,
-        loop_buffer_bytes=_LOOKUP_ELEMENTS * (8 + 16) + (16 << 10),
     )
 
 
 def with_kernels(engine: Engine, vector_bytes: int) -> Engine:
     """Return the table with the compiled kernels, whose peak rate is about that of BLAS."""
-    own = (
-        dataclasses.replace(kind, contracts=True, vector_bytes=vector_bytes)
-        for kind in engine.gemm_types
-        if kind.inputs in native.PRODUCT_TYPES
+    kinds = [dataclasses.replace(k, contracts=True, title="compiled") for k in engine.gemm_types]
+    own = native.PackingKernel(vector_bytes), native.CopyKernel(_BUFFER_BYTES), native.TinyKernel()
+    return dataclasses.replace(
+        engine, gemm_types=(*engine.gemm_types, *kinds), kernels=(*own, *engine.kernels)
     )
-    return dataclasses.replace(engine, gemm_types=(*engine.gemm_types, *own), has_native=True)
 
 
 class CpuBackend(Backend):

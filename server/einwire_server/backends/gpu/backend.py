@@ -21,8 +21,10 @@ from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import Error
 from einwire.wire.frames import Bytes
 
-from ...plan.permute import as_permute
-from ...plan.steps import SCRATCH, Op, Plan, Stage, Step
+from ...plan.kernels.contraction import ContractionKernel
+from ...plan.kernels.gemm import GemmKernel
+from ...plan.kernels.permute import PermuteKernel, as_permute
+from ...plan.steps import SCRATCH, Plan, Stage, Step
 from ..base import (
     Backend,
     Buffer,
@@ -67,7 +69,6 @@ class _Worker:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         # The estimated time of what has been launched since the stream was last idle.
         self.ahead_s = 0.0
-        self.has_permute = False
         self._kernels = gpu_kernels.Kernels()
         with self.stream:
             self.blas = gpu_blas.create_handle()
@@ -96,16 +97,16 @@ class _Worker:
 
     def _launch(self, step: Step, position: Sequence[int], buffers: dict[int, Buffer]) -> None:
         pointers = []
-        for view in (*step.sources, step.target):
+        for view in step.views:
             offset = view.offset + sum(map(operator.mul, position, view.jumps))
             pointers.append(buffers[view.buffer].data + offset * view.dtype.itemsize)
         addresses = [pointer.ptr for pointer in pointers]
-        if step.op is Op.GEMM:
+        if isinstance(step.kernel, GemmKernel):
             gpu_blas.gemm(self.blas, step, addresses)
-        elif step.workspace:
+        elif isinstance(step.kernel, ContractionKernel) and step.workspace:
             workspace = buffers[SCRATCH].data.ptr + step.workspace.offset
             self._cutensor.contract(step, addresses, workspace)
-        elif self.has_permute and (copy := _as_permute(step)):
+        elif isinstance(step.kernel, PermuteKernel) and (copy := _as_permute(step)):
             gpu_kernels.permute(copy, step.target.dtype.itemsize, addresses)
         else:
             self._kernels.launch(step, pointers)
@@ -201,7 +202,7 @@ class GpuBackend(Backend):
         try:
             with self._watching(), self._device, worker.stream:
                 worker.stream.wait_event(self._transfers.uploaded())
-                worker.ahead_s, worker.has_permute = 0.0, self.engine.has_permute
+                worker.ahead_s = 0.0
                 try:
                     yield worker
                 finally:

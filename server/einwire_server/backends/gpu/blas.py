@@ -7,7 +7,7 @@ from cupy.cuda import cublas, runtime
 
 from einwire.tensor.dtypes import DType
 
-from ...plan import blas
+from ...plan.kernels.gemm import Operand, batched_gemm
 from ...plan.steps import Step
 from ..base import Refused
 from . import tables
@@ -26,7 +26,7 @@ def create_handle() -> int:
 
 def gemm(handle: int, step: Step, addresses: Sequence[int]) -> None:
     """Launch a GEMM step on the views that start at these addresses."""
-    kind, call = step.kind, blas.batched_gemm(step)
+    kind, call = step.kind, batched_gemm(step)
     assert kind is not None
     if kind.inputs not in _TYPE_CODES or kind.output not in _TYPE_CODES:
         raise Refused(kind)
@@ -36,7 +36,7 @@ def gemm(handle: int, step: Step, addresses: Sequence[int]) -> None:
         _TYPE_CODES[scalars.dtype] if runtime.is_hip else tables.CUBLAS_COMPUTE_CODES[kind.compute]
     )
 
-    def matrix(operand: blas.Operand, dtype: DType, offsets: Sequence[int]) -> tuple[int, ...]:
+    def matrix(operand: Operand, dtype: DType, offsets: Sequence[int]) -> tuple[int, ...]:
         address = addresses[operand.view] + offsets[operand.view] * dtype.itemsize
         return address, _TYPE_CODES[dtype], operand.leading, operand.batch_stride
 

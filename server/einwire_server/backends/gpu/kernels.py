@@ -9,7 +9,7 @@ import numpy as np
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from ...plan.permute import Permute
+from ...plan.kernels.permute import Permute
 from ...plan.steps import Op, Step, View
 from .. import conversions, shared_steps
 from . import permute as gpu_permute

@@ -8,8 +8,8 @@ import numpy as np
 
 from einwire.tensor.dtypes import Array
 
-from ...plan import permute
-from ...plan.native import count
+from ...plan.kernels import permute
+from ...plan.layout import count
 
 NAME = "einwire_permute"
 THREAD_COUNT = 256

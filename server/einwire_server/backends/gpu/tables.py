@@ -20,7 +20,12 @@ from einwire.tensor.dtypes import (
     DType,
 )
 
-from ...plan.engine import Engine, GemmType, Rates
+from ...plan.engine import Engine
+from ...plan.kernels.contraction import ContractionKernel
+from ...plan.kernels.gemm import GemmKernel
+from ...plan.kernels.loops import CupyLoopKernel
+from ...plan.kernels.permute import PermuteKernel
+from ...plan.rates import GemmType, Rates
 
 OP_N, OP_T = 0, 1
 # The tensor-op algorithm, 99, would let float32 drop to the precision of float16.
@@ -94,6 +99,7 @@ _GPU = Engine(
     name="cupy",
     dtypes=frozenset(dtypes.SCALARS),
     gemm_types=(),
+    kernels=(GemmKernel(), ContractionKernel(), PermuteKernel(), CupyLoopKernel()),
     rates=Rates(
         call_s=8e-6,
         # Also steers small products to BLAS, which keeps subnormals where CuPy flushes them.
@@ -122,12 +128,9 @@ _GPU = Engine(
     tile_bytes=32 << 20,
     # Sums on a GPU are trees.
     sum_length=1 << 30,
-    nested_batches=False,
     trivial_work=0,
     # CuPy's pool rounds blocks up to this.
     allocation_slack_bytes=512,
-    reduces_into_temporary=True,
-    has_permute=True,
 )
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from .. import blas, exact, native
+from .. import exact, recipes
 from ..engine import Engine
 from ..layout import Modes, Sizes, Tensor, by_stride, dense, volume
+from ..recipes import Goal, Recipe
 from ..steps import Loop, Op, Stage, Step, View
-from . import cost, recipes
-from .recipes import Goal, Recipe
+from . import cost
 from .tile_shape import choose_tile, is_tiled
-from .tile_steps import Body, Grid
+from .tile_steps import Grid, NoKernel, TileSteps, with_kernel
 
 
 class Outcome(NamedTuple):
@@ -48,9 +48,8 @@ class Lowering:
         """Make a tensor whose elements all have one value."""
         tensor = self.new_tensor(order, dtype, exact.largest(dtype))
         view = View(tensor.buffer, dtype, 0, (volume(order, self.sizes),), (1,))
-        return Outcome(
-            tensor, (self._stage([Loop((), (Step(Op.FILL, (), view, (order,), value),))], 0),)
-        )
+        step = with_kernel(Step(Op.FILL, (), view, (order,), value), self.engine.kernels)
+        return Outcome(tensor, (self.stage([Loop((), (step,))]),))
 
     def copy(self, source: Tensor, order: Modes, dtype: DType) -> Outcome:
         """Make a dense copy in the cheapest way. Modes that `source` lacks are broadcast."""
@@ -83,13 +82,9 @@ class Lowering:
             if order is not None
         )
         seconds = (sum(read) + written) * rates.memory_s + 2 * copied * rates.vector_s
-        if recipe.kind and recipe.op is Op.CONTRACT:
-            return seconds + cost.flops(work, recipe.input_dtype) / recipe.kind.flops_per_s
-        if recipe.kind is None:
-            return seconds + work * recipe.input_dtype.itemsize * 2 * rates.vector_s
-        m, n, k = (volume(group, sizes) for group in (recipe.m, recipe.n, recipe.k))
-        each = cost.gemm_seconds(m, n, k, recipe.kind, self.engine)
-        return seconds + work // (m * n * k) * each
+        if recipe.kernel:
+            return seconds + recipe.kernel.guess_seconds(recipe, work, sizes, rates)
+        return seconds + work * recipe.input_dtype.itemsize * 2 * rates.vector_s
 
     def lower(self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor) -> Outcome | None:
         """Return the stages that follow a recipe, or None if the engine could not run them."""
@@ -150,19 +145,15 @@ class Lowering:
     def _tiled(
         self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor, grid: Grid
     ) -> Stage | None:
-        bodies = [Body(recipe, sources, target, region) for region in grid.regions()]
-        steps = (step for body in bodies for step in body.steps)
-        if not all(_is_runnable(step) for step in steps if step.kind):
+        regions = list(grid.regions())
+        try:
+            tiles = [TileSteps(recipe, sources, target, x, self.engine.kernels) for x in regions]
+        except NoKernel:
             return None
-        loops = [Loop(body.region.counts, tuple(body.steps), grid.cut) for body in bodies]
-        return self._stage(loops, max(body.scratch_bytes for body in bodies))
+        loops = [Loop(tile.region.counts, tuple(tile.steps), grid.cut) for tile in tiles]
+        return self.stage(loops, max(tile.scratch_bytes for tile in tiles))
 
-    def _stage(self, loops: Sequence[Loop], scratch_bytes: int) -> Stage:
+    def stage(self, loops: Sequence[Loop], scratch_bytes: int = 0) -> Stage:
+        """Price loops, and give them threads."""
         seconds, threads = cost.stage_time(loops, self.buffer_bytes, self.engine)
         return Stage(tuple(loops), threads, scratch_bytes, seconds)
-
-
-def _is_runnable(step: Step) -> bool:
-    if step.op is Op.GEMM:
-        return blas.is_runnable(step)
-    return not (step.kind and step.kind.is_native) or native.as_contraction(step) is not None

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from einwire.tensor import dtypes
 from einwire.tensor.precision import Precision
 
-from .. import exact, support
-from ..layout import Modes, Tensor, dense, volume
-from ..steps import SCRATCH, Op
-from . import recipes
+from .. import exact, recipes, support
+from ..layout import Modes, Tensor, volume
+from ..recipes import Goal, ProductKernel, Recipe
+from ..steps import Op
 from .lowering import Lowering, Outcome
-from .recipes import Goal, Recipe
 
 # Recipes are worked out in order of their first estimate, which is hopeful, so those that it puts
 # this far behind the best are not.
@@ -103,11 +102,8 @@ class Chooser:
         if len(sources) != 2 or all(mode in goal.modes for mode in sources[0].strides):
             return
         (a, b), sizes, engine = sources, self._lowering.sizes, self._lowering.engine
-        c = Tensor(SCRATCH, goal.dtype, dense(goal.modes, sizes)) if goal.fixed else None
+        kernels = [kernel for kernel in engine.kernels if isinstance(kernel, ProductKernel)]
         for kind in support.usable(engine, a.dtype, b.dtype, goal.dtype, self._precision, bound):
-            if kind.is_native:
-                yield from recipes.native_contractions(sources, goal, kind, sizes)
-            elif kind.contracts:
-                yield recipes.whole_contraction(sources, goal, kind, sizes)
-            else:
-                yield from recipes.gemms(a, b, goal, c, kind, sizes)
+            kernel = next(kernel for kernel in kernels if kernel.serves(kind))
+            for recipe in kernel.recipes(sources, goal, kind, sizes):
+                yield recipe._replace(kind=kind, kernel=kernel)

@@ -1,12 +1,11 @@
 """From a tree of stages to their order, and the lifetimes of their buffers."""
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..engine import Engine
 from ..layout import Tensor
-from ..steps import SCRATCH, Op, Stage
+from ..steps import SCRATCH, Stage
 
 
 class Route(NamedTuple):
@@ -46,7 +45,7 @@ def schedule(
             view.buffer
             for loop in stage.loops
             for step in loop.steps
-            for view in (*step.sources, step.target)
+            for view in step.views
             if view.buffer != SCRATCH and view.buffer >= operand_count
         }
         for stage in stages
@@ -62,21 +61,9 @@ def schedule(
         release = tuple(buffer for buffer in sorted(buffers) if last_use[buffer] == at)
         live |= buffers
         held += sum(size + slack for _, size in allocate)
-        each_thread = stage.scratch_bytes + slack + _loop_buffer_bytes(stage, engine)
+        steps = (step for loop in stage.loops for step in loop.steps)
+        each_thread = stage.scratch_bytes + slack + max(x.kernel.temporary_bytes(x) for x in steps)
         peak = max(peak, held + stage.threads * each_thread)
         held -= sum(buffer_bytes[buffer] + slack for buffer in release)
         finished.append(stage._replace(allocate=allocate, release=release))
     return tuple(finished), peak
-
-
-def _loop_buffer_bytes(stage: Stage, engine: Engine) -> int:
-    """Bound what a stage's loops allocate for themselves: no more than their tensors hold."""
-    most = 0
-    for step in stage.loops[0].steps:
-        views = (*step.sources, step.target)
-        if engine.reduces_into_temporary and step.op is Op.REDUCE and len(step.sources) == 1:
-            most = max(most, math.prod(step.target.sizes) * step.target.dtype.itemsize)
-        elif step.kind is None:
-            touched = math.prod(views[0].sizes) * sum(max(v.dtype.itemsize, 8) for v in views)
-            most = max(most, min(touched, engine.loop_buffer_bytes))
-    return most

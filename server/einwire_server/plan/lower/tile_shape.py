@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from .. import native
 from ..engine import Engine
 from ..layout import Modes, Sizes, Tensor, volume
+from ..recipes import Recipe
 from ..steps import Op
-from .recipes import Recipe
 
 # Cancellation is noticed between tiles.
 _LONGEST_TILE_S = 0.5
@@ -34,13 +33,13 @@ def choose_tile(
     engine: Engine,
 ) -> dict[int, int]:
     """Return a tile's extent along each mode. `seconds` is a guess at the whole on one thread."""
-    cutter = _Cutter(recipe, sources, target, sizes, engine)
-    while cutter.cut_once(seconds):
+    shape = _TileShape(recipe, sources, target, sizes, engine)
+    while shape.cut_once(seconds):
         pass
-    return cutter.tile
+    return shape.tile
 
 
-class _Cutter:
+class _TileShape:
     """Keeps cutting the mode that spans the most memory, as a cache-oblivious loop would."""
 
     def __init__(
@@ -58,11 +57,11 @@ class _Cutter:
         self._parts: dict[int, int] = {}
         self._summed = [mode for mode in self.tile if mode not in target.strides]
         self._groups = {mode: group for group in (recipe.m, recipe.n, recipe.k) for mode in group}
-        # For the CPU's own contraction: each mode of one source alone, with that source's others.
+        self._grain = (recipe.kernel or engine.kernels[-1]).granularity
+        self._longest_sum = min(engine.sum_length, self._grain.longest_sum)
+        # For a kernel that packs: each mode of one source alone, with that source's others.
         self._owned: dict[int, list[int]] = {}
-        self._longest_sum = engine.sum_length
-        if recipe.kind and recipe.kind.is_native:
-            self._longest_sum = min(engine.sum_length, native.LONGEST_SUM)
+        if self._grain.repacks:
             for source, other in (sources, sources[::-1]):
                 own = [mode for mode in source.strides if mode not in other.strides]
                 self._owned |= dict.fromkeys(own, own)
@@ -124,7 +123,7 @@ class _Cutter:
         if group := self._groups.get(mode):
             # The modes of a GEMM's axis stay one dense run only if cut from the outside in.
             return volume(group[: group.index(mode)], self.tile) == 1
-        if self._recipe.kind and self._recipe.kind.is_native:
+        if self._grain.repacks:
             too_long = volume(self._summed, self.tile) > self._longest_sum
             return too_long or mode in self._target.strides
         return (
@@ -173,7 +172,7 @@ class _Cutter:
             return False
         recipe, group = self._recipe, self._groups.get(mode)
         written = volume(recipe.output_order, tile) // (2 if mode in recipe.output_order else 1)
-        if recipe.op is Op.GEMM and written <= self._engine.serial_gemm_elements:
+        if written <= self._grain.serial_elements:
             return False
         if not group and mode in self._summed:
             source_bytes = sum(source.byte_count(self._sizes) for source in self._sources)

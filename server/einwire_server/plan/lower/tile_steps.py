@@ -7,15 +7,25 @@ from typing import NamedTuple
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from .. import exact, native
+from .. import exact
 from ..layout import Modes, Sizes, Tensor, axis, by_stride, coalesce
-from ..steps import SCRATCH, Op, Step, View
-from .recipes import Recipe
+from ..rates import LINE_BYTES
+from ..recipes import Recipe
+from ..steps import SCRATCH, Kernel, Op, Step, View
 
 _ALIGNMENT_BYTES = 256
-_LINE_BYTES = 64
-# cuTENSOR's manual suggests about this much.
-_MOST_WORKSPACE_BYTES = 128 << 20
+
+
+class NoKernel(Exception):
+    """None of an engine's kernels accepts a step."""
+
+
+def with_kernel(step: Step, kernels: Sequence[Kernel]) -> Step:
+    """Give a step to the first kernel that accepts it."""
+    for kernel in kernels:
+        if kernel.accepts(step):
+            return step._replace(kernel=kernel)
+    raise NoKernel(step)
 
 
 class Grid(NamedTuple):
@@ -64,13 +74,18 @@ class _Region(NamedTuple):
         return View(tensor.buffer, tensor.dtype, offset, sizes, strides, jumps)
 
 
-class Body:
+class TileSteps:
     """The steps of one tile: copies in, the kernel, copies out."""
 
     def __init__(
-        self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor, region: _Region
+        self,
+        recipe: Recipe,
+        sources: Sequence[Tensor],
+        target: Tensor,
+        region: _Region,
+        kernels: Sequence[Kernel],
     ) -> None:
-        self.region = region
+        self.region, self._kernels = region, kernels
         self.steps: list[Step] = []
         self.scratch_bytes = 0
         inputs = list(sources)
@@ -78,7 +93,7 @@ class Body:
         for i, order in enumerate(recipe.staged_sources):
             if order is not None:
                 inputs[i] = self._scratch(order, recipe.dtype_for(i), read_along)
-                self._add_copy(sources[i], inputs[i])
+                self._add(self._loop(Op.COPY, [sources[i]], inputs[i]))
         outputs = [target]
         if recipe.staged_target:
             types = (recipe.output_dtype, exact.wrap_through(recipe.output_dtype, target))
@@ -87,22 +102,20 @@ class Body:
             step = self._gemm(recipe, inputs, outputs[0])
         else:
             step = self._loop(recipe.op, inputs, outputs[0])
-        if recipe.op is Op.CONTRACT:
-            touched = sum(tensor.byte_count(region.extents) for tensor in (*inputs, outputs[0]))
-            size = min(touched, _MOST_WORKSPACE_BYTES)
-            if recipe.kind and recipe.kind.is_native:
-                call = native.as_contraction(step._replace(kind=recipe.kind))
-                size = call.workspace_bytes if call else 0
-            step = step._replace(
-                workspace=View(SCRATCH, dtypes.UINT8, self._reserve(size), (size,), (1,))
-            )
-        self.steps.append(
+        self._add(
             step._replace(
                 alpha=recipe.alpha, beta=recipe.beta, kind=recipe.kind, function=recipe.function
             )
         )
         for written, next_one in itertools.pairwise(outputs):
-            self._add_copy(written, next_one)
+            self._add(self._loop(Op.COPY, [written], next_one))
+
+    def _add(self, step: Step) -> None:
+        step = with_kernel(step, self._kernels)
+        if size := step.kernel.workspace_bytes(step):
+            workspace = View(SCRATCH, dtypes.UINT8, self._reserve(size), (size,), (1,))
+            step = step._replace(workspace=workspace)
+        self.steps.append(step)
 
     def _reserve(self, byte_count: int) -> int:
         """Set aside scratch, and return where it starts."""
@@ -114,15 +127,12 @@ class Body:
         """Return a tensor in scratch, padded so that reading along some modes stays in cache."""
         strides, count = {}, 1
         for mode in reversed(order):
-            if mode in read_along and count * dtype.itemsize % (2 * _LINE_BYTES) == 0:
-                count += _LINE_BYTES // dtype.itemsize
+            if mode in read_along and count * dtype.itemsize % (2 * LINE_BYTES) == 0:
+                count += LINE_BYTES // dtype.itemsize
             strides[mode] = count
             count *= self.region.extents[mode]
         offset = self._reserve(count * dtype.itemsize) // dtype.itemsize
         return Tensor(SCRATCH, dtype, strides, offset=offset)
-
-    def _add_copy(self, source: Tensor, target: Tensor) -> None:
-        self.steps.append(self._loop(Op.COPY, [source], target))
 
     def _loop(self, op: Op, sources: Sequence[Tensor], target: Tensor) -> Step:
         if op is Op.COPY and sources[0].dtype.kind == "c" and target.dtype.kind not in "cb":

@@ -13,10 +13,9 @@ from einwire.tensor.dtypes import DType
 from einwire.tensor.path import Search
 from einwire.tensor.subscripts import Equation
 
-from .. import exact, planner
+from .. import exact, planner, recipes
 from ..engine import Engine
 from ..layout import Modes, Sizes, Tensor, dense, volume
-from ..lower import recipes
 from ..lower.lowering import Lowering, Outcome
 from ..lower.schedule import follow, schedule
 from ..path import pairs

@@ -8,9 +8,9 @@ import numpy as np
 
 from einwire.tensor.dtypes import Array
 
-from ....plan import native
-from ....plan.native import Axis
-from ....plan.steps import Op, Step
+from ....plan.kernels import native
+from ....plan.layout import Axis, count
+from ....plan.steps import Step
 
 # Starting a kernel takes as long as NumPy does over this many elements.
 _FEWEST_ELEMENTS = 256
@@ -24,17 +24,13 @@ def call_of(step: Step) -> tuple[str, Array, bool] | None:
 
 
 def _describe(step: Step) -> tuple[str, Sequence[int], bool]:
-    dtype = step.target.dtype
-    if step.op is Op.CONTRACT:
-        contraction = native.as_contraction(step)
-        assert contraction is not None
-        name = f"contract {dtype} x{contraction.lanes}"
-        return name, _contraction(contraction, dtype.itemsize), contraction.swapped
-    if step.op is Op.GEMM:
-        *batch, m, n = step.target.sizes
-        if batch and native.is_tiny(m, n, step.sources[0].sizes[-1], dtype):
-            return f"tiny {dtype}", _tiny(step), False
-    elif math.prod(step.target.sizes) >= _FEWEST_ELEMENTS and (copy := native.as_copy(step)):
+    kernel, dtype = step.kernel, step.target.dtype
+    if isinstance(kernel, native.PackingKernel) and (call := kernel.describe(step)):
+        return f"contract {dtype} x{call.lanes}", _contraction(call, dtype.itemsize), call.swapped
+    if isinstance(kernel, native.TinyKernel) and step.target.sizes[:-2]:
+        return f"tiny {dtype}", _tiny(step), False
+    is_long = math.prod(step.target.sizes) >= _FEWEST_ELEMENTS
+    if isinstance(kernel, native.CopyKernel) and is_long and (copy := native.as_copy(step)):
         source = step.sources[0].dtype
         if source == dtype:
             source = dtype = native.MOVED_AS[dtype.itemsize]
@@ -48,7 +44,7 @@ def _axes(axes: Iterable[Axis], first_bytes: int, second_bytes: int) -> list[int
 
 def _group(axes: Sequence[Axis], first_bytes: int, second_bytes: int) -> list[int]:
     axes = axes or [Axis(1, 0, 0)]
-    return [len(axes), native.count(axes), *_axes(axes, first_bytes, second_bytes)]
+    return [len(axes), count(axes), *_axes(axes, first_bytes, second_bytes)]
 
 
 def _batch(axes: Sequence[Axis], itemsize: int) -> list[int]:

@@ -13,8 +13,8 @@ import numba
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from ....plan import native
-from ....plan.native import TABLE_LENGTH
+from ....plan.kernels import native
+from ....plan.kernels.native import TABLE_LENGTH
 from . import vectors
 from .vectors import call, new_table, prefetch, take_ticket
 

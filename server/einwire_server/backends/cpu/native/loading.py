@@ -18,7 +18,7 @@ import llvmlite
 import platformdirs
 from llvmlite import binding
 
-from ....plan import native
+from ....plan.kernels import native
 
 # Numba's convention puts two addresses first, for a result and an error, which no kernel has.
 # ctypes releases the GIL for the length of such a call.
@@ -95,7 +95,8 @@ def _features() -> str:
 
 
 def _cache_file() -> Path:
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(native.__file__)]
+    compiler = [Path(__file__).with_stem(name) for name in ("__main__", "kernels", "vectors")]
+    sources = [*compiler, Path(__file__), Path(native.__file__)]
     made_for = (llvmlite.__version__, binding.get_host_cpu_name(), _features())
     key = _digest("".join((*made_for, *(source.read_text() for source in sources))))
     return platformdirs.user_cache_path("einwire") / f"kernels-{key[:32]}"

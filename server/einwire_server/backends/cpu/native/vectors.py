@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from ....plan.native import TABLE_LENGTH, parts
+from ....plan.kernels.native import TABLE_LENGTH, parts
 
 _INT64, _INT32 = ir.IntType(64), ir.IntType(32)
 # A prefetch takes its address from up to this far past a table. Any address is harmless.

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from .native import Axis, count
-from .steps import Op, Step
+from ..layout import Axis, count
+from ..rates import Rates
+from ..steps import Kernel, Op, Step
 
 # Below this a copy is all launch, whatever runs it. Above the other, indices pass 32 bits.
 FEWEST_ELEMENTS, _MOST_ELEMENTS = 1 << 12, 1 << 30
@@ -30,6 +31,22 @@ class Permute(NamedTuple):
         """How many tiles there are, ragged ones included."""
         down, across = (-(-count(group) // self.side) for group in (self.rows, self.columns))
         return count(self.planes) * down * across
+
+
+class PermuteKernel(Kernel):
+    """Copies that reorder axes and keep their type."""
+
+    def __str__(self) -> str:
+        return "permute kernel"
+
+    def accepts(self, step: Step) -> bool:
+        return as_permute(step) is not None
+
+    def seconds(self, step: Step, memory_s: float, rates: Rates) -> float:
+        tiled = as_permute(step)
+        assert tiled is not None
+        moved_bytes = 2 * tiled.tile_count * tiled.side**2 * step.target.dtype.itemsize
+        return memory_s + rates.call_s + moved_bytes * rates.vector_s
 
 
 def side_for(itemsize: int) -> int:
