@@ -9,7 +9,7 @@ import einsum_cases
 import einwire
 from einwire_server.backends import calibration
 from einwire_server.backends.cpu.backend import CpuBackend
-from einwire_server.backends.trial import Trial
+from einwire_server.backends.direct import DirectContraction
 from servers import GPU_MODEL, running
 
 
@@ -25,7 +25,7 @@ def test_every_product_is_scaled_on_a_slow_machine(monkeypatch, probe_s, measure
         monotonic=lambda: now[0], perf_counter=lambda: now[0], sleep=sleep
     )
     monkeypatch.setattr(calibration, "time", clock)
-    monkeypatch.setattr(Trial, "run", lambda trial: sleep(probe_s))
+    monkeypatch.setattr(DirectContraction, "run", lambda contraction: sleep(probe_s))
     engine = calibration.calibrated(backend)
 
     assert now[0] < 1

@@ -14,7 +14,7 @@ from einwire import Descriptor
 from einwire.tensor import precision, subscripts
 from einwire.wire import arrays
 from einwire_server.backends.cpu.native import binding
-from einwire_server.backends.trial import Trial, only
+from einwire_server.backends.direct import DirectContraction, only
 from einwire_server.plan import planner
 from einwire_server.plan.kernels import native
 from einwire_server.plan.lower import cost
@@ -148,7 +148,9 @@ def transposition(backend, side):
     array = np.arange(side * side, dtype="f4").reshape(side, side)
     engine = dataclasses.replace(backend.engine, tile_bytes=2**12)
     types = precision.of_einsum([array.dtype], None, None)
-    return Trial(backend, engine, "ij->ji", [array], types).plan, array.view("u1").ravel()
+    return DirectContraction(backend, engine, "ij->ji", [array], types).plan, array.view(
+        "u1"
+    ).ravel()
 
 
 def test_a_compiled_loop_refuses_a_buffer_that_is_too_short(compiled):

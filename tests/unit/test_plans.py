@@ -14,8 +14,8 @@ from einwire.tensor.path import Search
 from einwire.wire import arrays
 from einwire_server.backends import open_backend
 from einwire_server.backends.cpu.backend import CpuBackend, cpu_engine
+from einwire_server.backends.direct import only
 from einwire_server.backends.gpu import tables as gpu_tables
-from einwire_server.backends.trial import only
 from einwire_server.plan import planner
 from einwire_server.plan.layout import Tensor, coalesce
 from einwire_server.plan.lower import cost

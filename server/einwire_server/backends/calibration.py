@@ -15,7 +15,7 @@ from einwire.tensor.errors import Error
 from ..plan.engine import Engine, GemmType
 from ..plan.rates import flops
 from .base import Backend, Refused
-from .trial import Trial, only, precision_for
+from .direct import DirectContraction, only, precision_for
 
 # The probes share this time, and none starts after it.
 _ALLOWANCE_S = 0.6
@@ -66,16 +66,16 @@ def calibrated(backend: Backend) -> Engine:
             return None
         types = precision_for(kind) if kind else precision.of_einsum([dtypes.FLOAT32], None, None)
         try:
-            trial = Trial(backend, only(kind, engine), equation, operands, types)
+            contraction = DirectContraction(backend, only(kind, engine), equation, operands, types)
             start = time.monotonic()
-            trial.run()
+            contraction.run()
             if backend.device.kind == "cpu":
                 share_s -= time.monotonic() - start
             else:
                 # A first run compiles and loads kernels, which the first real call would wait for.
                 deadline += time.monotonic() - start
-            seconds = _typical_seconds(trial, share_s)
-            return _rounded(_REAL_OVER_PROBE * seconds / trial.plan.seconds)
+            seconds = _typical_seconds(contraction, share_s)
+            return _rounded(_REAL_OVER_PROBE * seconds / contraction.plan.seconds)
         except (Error, Refused, MemoryError):
             unmeasured.append(str(kind or equation))
             return None
@@ -109,13 +109,13 @@ def calibrated(backend: Backend) -> Engine:
     return dataclasses.replace(engine, gemm_types=tuple(kinds))
 
 
-def _typical_seconds(trial: Trial, allowance_s: float) -> float:
+def _typical_seconds(contraction: DirectContraction, allowance_s: float) -> float:
     deadline = time.monotonic() + allowance_s
     times: list[float] = []
     while len(times) < _REPEATS and (not times or time.monotonic() < deadline):
         time.sleep(_PAUSE_S)
         start = time.perf_counter()
-        trial.run()
+        contraction.run()
         times.append(time.perf_counter() - start)
     return statistics.median_low(times)
 

@@ -17,7 +17,7 @@ from ..plan.kernels.permute import PermuteKernel
 from ..plan.problem import Update
 from ..plan.steps import Kernel
 from .base import Backend
-from .trial import Trial, only, precision_for
+from .direct import DirectContraction, only, precision_for
 
 _log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ def _check_type(backend: Backend, dtype: DType, equation: str) -> str | None:
     """Read, loop over and write a type. The values are few and whole, so that all is exact."""
     operands = _operands(equation, dtype, whole=True)
     types = precision.of_einsum([dtype], dtype, None)
-    got = Trial(backend, only(None, backend.engine), equation, operands, types).result()
+    got = DirectContraction(backend, only(None, backend.engine), equation, operands, types).result()
     with np.errstate(all="ignore"):
         return _difference(equation, got, _exactly(equation, operands).astype(dtype), 0)
 
@@ -126,7 +126,7 @@ def _check_permute(
     if dtype.kind == "c":
         operand *= 1 + 2j
     types = precision.of_einsum([dtype], dtype, None)
-    got = Trial(backend, backend.engine, equation, [operand], types).result()
+    got = DirectContraction(backend, backend.engine, equation, [operand], types).result()
     is_right = np.array_equal(got, np.einsum(equation, operand))
     return None if is_right else f"{equation} misplaced elements of {dtype}"
 
@@ -143,12 +143,14 @@ def _check_product(backend: Backend, kind: GemmType, equation: str) -> str | Non
         update, whole = Update(alpha=-2, beta=0.5), f"{left},{output}->{output}"
         operands += _operands(f"{output}->", kind.output, whole=False)
         expected, size = -2 * expected + 0.5 * _widened(operands[2]), 2 * size + 1
-    trial = Trial(backend, only(kind, backend.engine), whole, operands, precision_for(kind), update)
+    contraction = DirectContraction(
+        backend, only(kind, backend.engine), whole, operands, precision_for(kind), update
+    )
     # A kernel need not take a product of two vectors.
-    if not trial.uses(kind) and equation != _PRODUCTS[-1]:
+    if not contraction.uses(kind) and equation != _PRODUCTS[-1]:
         return f"{equation} was not planned with it"
     unit = 0 if exact else 8 * _UNITS[kind.compute] + float(ml_dtypes.finfo(kind.output).eps)
-    return _difference(equation, trial.result(), expected, unit * size)
+    return _difference(equation, contraction.result(), expected, unit * size)
 
 
 def _operands(equation: str, dtype: DType, *, whole: bool) -> list[Array]:

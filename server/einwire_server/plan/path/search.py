@@ -48,7 +48,7 @@ class _GiveUp(Exception):
     """A trial cannot win."""
 
 
-class _Trial(path_basic.ContractionProcessor):  # type: ignore[misc]
+class _GreedyPairing(path_basic.ContractionProcessor):  # type: ignore[misc]
     """One greedy pass that can be stopped between any two contractions."""
 
     checkpoint: Callable[[], None]
@@ -99,7 +99,7 @@ def search(
     for number in range(_MOST_TRIALS):
         if number and not allows(number * _TRIAL_COST_PER_OPERAND * len(terms), 0.5):
             break
-        trial = _Trial(*network, track_flops=True, flops_limit=best[0])
+        trial = _GreedyPairing(*network, track_flops=True, flops_limit=best[0])
         trial.checkpoint = checkpoint
         bias, temperature = draws.uniform(0.1, 4), math.exp(draws.uniform(-7, 0))
         with contextlib.suppress(_GiveUp):

@@ -21,8 +21,8 @@ from ..lower.schedule import follow, schedule
 from ..path import pairs
 from ..problem import Problem, Update
 from ..steps import Op, Plan, View
-from .network import Cutter
-from .parts import Body, Cut, Ending, Lengths, Piece, Room, Shared, SlicedPlan
+from .network import CutNetwork
+from .parts import Cut, Ending, Lengths, Piece, Room, Shared, SlicedPlan, SlicePlans
 
 # A total of more partial sums than this is kept in double precision.
 _SHORT_SUM = 64
@@ -54,15 +54,15 @@ class Assembly:
     def __init__(
         self,
         problem: Problem,
-        cutter: Cutter,
+        network: CutNetwork,
         room: Room,
         engine: Engine,
         checkpoint: Callable[[], None],
     ) -> None:
-        self._problem, self._cutter, self._room = problem, cutter, room
+        self._problem, self._network, self._room = problem, network, room
         self._engine, self._checkpoint = engine, checkpoint
-        self._sizes, self._output = cutter.sizes, cutter.output
-        cuts = {m: Cut(m, self._sizes[m], cutter.extents[m]) for m in cutter.cut_modes}
+        self._sizes, self._output = network.sizes, network.output
+        cuts = {m: Cut(m, self._sizes[m], network.extents[m]) for m in network.cut_modes}
         self._block_cuts = tuple(cuts.pop(mode) for mode in self._output if mode in cuts)
         self._sum_cuts = tuple(cuts.values())
         self._cuts = self._block_cuts + self._sum_cuts
@@ -74,12 +74,12 @@ class Assembly:
 
     def plan(self, whole: Plan) -> SlicedPlan:
         """Return the sliced form of `whole`."""
-        problem, room, cutter = self._problem, self._room, self._cutter
-        varies = cutter.varying()
+        problem, room, network = self._problem, self._room, self._network
+        varies = network.varying()
         leaves, order = self._subtree(len(varies) - 1, varies)
         inputs = [self._operand(n) if varies[n] else self._share(n) for n in leaves]
         addend = self._operand(problem.factor_count) if self._update.beta else None
-        bodies: dict[Lengths, Body] = {}
+        bodies: dict[Lengths, SlicePlans] = {}
         endings: dict[Lengths, Ending] = {}
         runs = [(part.plan, max(room.workers, 1)) for part in self._shared]
         for block, block_count in _shapes(self._block_cuts):
@@ -95,7 +95,7 @@ class Assembly:
         result = Tensor(0, problem.precision.result, dense(self._output, self._sizes))
         streamed = [x.tensor for x in (*inputs, addend) if x and x.tensor.buffer in room.streamed]
         # The next slice's pieces arrive while this one's are in use.
-        held = [2 * piece.byte_count(cutter.extents) for piece in streamed]
+        held = [2 * piece.byte_count(network.extents) for piece in streamed]
         held += [] if room.result_on_host else [result.byte_count(self._sizes)]
         if room.workers and self._sum_count > 1:
             held += [max(e.total_bytes for e in endings.values())] * _TOTALS_PER_WORKER
@@ -110,9 +110,9 @@ class Assembly:
             results=(View(len(problem.operands), result.dtype, 0, shape, row_major(shape)),),
             work_bytes=self._peak_bytes + sum(held) + 2 * slack * len(held),
             seconds=sum(plan.seconds * count for plan, count in runs)
-            / min(max(room.workers, 1), cutter.slice_count),
+            / min(max(room.workers, 1), network.slice_count),
             flops=flops,
-            path=pairs.as_path(cutter.pairs, problem.factor_count) or whole.path,
+            path=pairs.as_path(network.pairs, problem.factor_count) or whole.path,
             engine=slowest.engine,
             compute=next(
                 (plan.compute for plan, _ in runs if plan.compute not in ("", self._compute)),
@@ -144,7 +144,7 @@ class Assembly:
 
     def _subtree(self, root: int, expand: Sequence[bool] | None) -> tuple[list[int], pairs.Pairs]:
         """Return the tensors at the edge of a subtree, and its pairs as numbered from those."""
-        count, nodes = len(self._cutter.terms), self._cutter.nodes
+        count, nodes = len(self._network.terms), self._network.nodes
         inner, leaves, pending = [], [], [root]
         while pending:
             number = pending.pop()
@@ -167,7 +167,7 @@ class Assembly:
     def _share(self, number: int) -> _Input:
         """Compute a tensor that no slice changes once, beforehand."""
         leaves, order = self._subtree(number, None)
-        inputs, kept = list(map(self._operand, leaves)), tuple(self._cutter.kept[number])
+        inputs, kept = list(map(self._operand, leaves)), tuple(self._network.kept[number])
         first = inputs[0].tensor
         if not order and (len(first.strides) == len(kept) or first.dtype == dtypes.INT8X4):
             return inputs[0]
@@ -241,17 +241,17 @@ class Assembly:
 
     def _body(
         self, inputs: Sequence[_Input], order: pairs.Pairs, lengths: Lengths, total: Tensor | None
-    ) -> tuple[Body, Tensor]:
+    ) -> tuple[SlicePlans, Tensor]:
         """Plan slices of one shape. The first shape of a block decides its total's layout."""
         sizes, output = self._extents(lengths), self._output
-        unread = tuple(mode for mode in self._sizes if mode not in self._cutter.extents)
+        unread = tuple(mode for mode in self._sizes if mode not in self._network.extents)
         update = self._problem.update and Update(conjugate=self._update.conjugate)
         plan = self._product(inputs, order, output, sizes, update, unread)
         axes = zip(output, plan.result.strides, strict=True)
         partial = Tensor(1, self._wide, {mode: stride for mode, stride in axes if sizes[mode] > 1})
         if not self._sum_cuts:
             self._hold(plan.work_bytes)
-            return Body(plan, None, None), partial
+            return SlicePlans(plan, None, None), partial
         total = total or partial._replace(dtype=self._total_dtype)
         lowering = self._lowering(sizes, partial)
         copy = lowering.copy(partial._replace(buffer=0), total.order, total.dtype)
@@ -259,7 +259,7 @@ class Assembly:
         total_bytes, partial_bytes = (self._bytes(output, sizes, t.dtype) for t in (total, partial))
         self._hold(total_bytes + max(plan.work_bytes, partial_bytes + add.work_bytes))
         self._hold(partial_bytes + start.work_bytes)
-        return Body(plan, start, add), total
+        return SlicePlans(plan, start, add), total
 
     def _ending(self, total: Tensor, addend: _Input | None, lengths: Lengths) -> Ending:
         sizes, dtype = self._extents(lengths), self._problem.precision.result

@@ -10,7 +10,7 @@ from ..path import pairs
 from ..problem import Problem
 from ..steps import Plan
 from .assembly import Assembly, varying_strides
-from .network import Cutter
+from .network import CutNetwork
 from .parts import NoRoom, Room, SlicedPlan
 
 # Slicing may multiply the work by this much, or bring it to about five seconds of one core.
@@ -38,21 +38,21 @@ def plan(
         raise NoRoom(fixed_bytes or whole.work_bytes)
 
     count = problem.factor_count
-    cutter = Cutter(
+    network = CutNetwork(
         [varying_strides(problem, index) for index in range(count)],
         tuple(mode for mode in problem.equation.output if sizes[mode] > 1),
         sizes,
         pairs.from_linear(whole.path, count),
         room.streamed,
     )
-    search = _Search(problem, cutter, checkpoint)
+    search = _Search(problem, network, checkpoint)
     itemsize, spare_bytes = problem.precision.accumulator.itemsize, room.work_bytes - fixed_bytes
     if not search.shrink_to(spare_bytes // itemsize):
         raise NoRoom(fixed_bytes + search.least_elements * itemsize)
     if room.workers:
-        _share_out(cutter, whole.seconds, room.workers)
+        _share_out(network, whole.seconds, room.workers)
     while True:
-        sliced = Assembly(problem, cutter, room, engine, checkpoint).plan(whole)
+        sliced = Assembly(problem, network, room, engine, checkpoint).plan(whole)
         if sliced.work_bytes <= room.work_bytes:
             return sliced
         # Copies and scratch came on top of the estimate.
@@ -63,66 +63,68 @@ def plan(
 class _Search:
     """Cuts for memory. Where the largest tensors are intermediates, cotengra says which modes."""
 
-    def __init__(self, problem: Problem, cutter: Cutter, checkpoint: Callable[[], None]) -> None:
-        self._cutter, self._checkpoint = cutter, checkpoint
+    def __init__(
+        self, problem: Problem, network: CutNetwork, checkpoint: Callable[[], None]
+    ) -> None:
+        self._network, self._checkpoint = network, checkpoint
         self._may_reorder = not isinstance(problem.optimize, tuple)
-        self._most_cost = max(MOST_SLOWDOWN * cutter.cost(), _ALWAYS_ALLOWED)
+        self._most_cost = max(MOST_SLOWDOWN * network.cost(), _ALWAYS_ALLOWED)
         self._deadline = time.monotonic() + _LONGEST_SEARCH_S
         # The smallest peak so far whose cost is allowed.
-        self.least_elements = cutter.peak_elements()
+        self.least_elements = network.peak_elements()
 
     def shrink_to(self, elements: int) -> bool:
         """Cut until the estimated peak is this small, and say whether that could be done."""
-        cutter = self._cutter
-        while cutter.peak_elements() > elements:
+        network = self._network
+        while network.peak_elements() > elements:
             self._checkpoint()
-            if not (self._cut_network() or cutter.cut_for_memory(copies=False)):
+            if not (self._cut_network() or network.cut_for_memory(copies=False)):
                 return False
-            if cutter.cost() > self._most_cost:
+            if network.cost() > self._most_cost:
                 return False
-            self.least_elements = min(self.least_elements, cutter.peak_elements())
+            self.least_elements = min(self.least_elements, network.peak_elements())
         return True
 
     def shrink_by(self, share: float) -> bool:
         """Cut further, because what the estimate leaves out did not fit."""
-        cutter, before = self._cutter, dict(self._cutter.extents)
+        network, before = self._network, dict(self._network.extents)
         for _ in range(max(round(-math.log2(max(share, 1e-9)) / 2), 1)):
-            kept = dict(cutter.extents)
-            if not cutter.cut_for_memory(copies=True) or cutter.cost() > self._most_cost:
-                cutter.extents = kept
+            kept = dict(network.extents)
+            if not network.cut_for_memory(copies=True) or network.cost() > self._most_cost:
+                network.extents = kept
                 break
-        return cutter.extents != before
+        return network.extents != before
 
     def _cut_network(self) -> bool:
-        cutter = self._cutter
-        if len(cutter.terms) < 3 or time.monotonic() > self._deadline:
+        network = self._network
+        if len(network.terms) < 3 or time.monotonic() > self._deadline:
             return False
         from ..path import search  # Importing cotengra would add a third of a second to start-up.
 
-        network = (cutter.linked, cutter.output, cutter.extents)
-        modes = search.modes_to_cut(*network, cutter.pairs)
+        linked = (network.linked, network.output, network.extents)
+        modes = search.modes_to_cut(*linked, network.pairs)
         for mode in modes:
-            cutter.halve(mode)
+            network.halve(mode)
         if modes and self._may_reorder:
-            effort = cutter.cost()
-            cutter.follow(search.improved(*network, cutter.pairs, effort, self._checkpoint))
+            effort = network.cost()
+            network.follow(search.improved(*linked, network.pairs, effort, self._checkpoint))
         return bool(modes)
 
 
-def _share_out(cutter: Cutter, seconds: float, workers: int) -> None:
+def _share_out(network: CutNetwork, seconds: float, workers: int) -> None:
     """Make enough slices to keep the workers level, as far as that adds little work."""
     wanted = min(max(seconds / _SHORTEST_SLICE_S, workers), _SLICES_PER_WORKER * workers)
-    least_cost = cutter.cost()
+    least_cost = network.cost()
 
     def finish_cost() -> float:
-        count = cutter.slice_count
-        return cutter.cost(min(workers, count)) / count * math.ceil(count / workers)
+        count = network.slice_count
+        return network.cost(min(workers, count)) / count * math.ceil(count / workers)
 
-    while cutter.slice_count < wanted:
-        extents, before = dict(cutter.extents), finish_cost()
-        if not cutter.cut_for_workers():
+    while network.slice_count < wanted:
+        extents, before = dict(network.extents), finish_cost()
+        if not network.cut_for_workers():
             return
-        cheap = cutter.cost(workers) <= _SHARING_OVERHEAD * least_cost
+        cheap = network.cost(workers) <= _SHARING_OVERHEAD * least_cost
         if not cheap and finish_cost() > 0.9 * before:
-            cutter.extents = extents
+            network.extents = extents
             return

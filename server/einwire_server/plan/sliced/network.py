@@ -24,7 +24,7 @@ class Node(NamedTuple):
     kept: frozenset[int]
 
 
-class Cutter:
+class CutNetwork:
     """A network with an order of pairing, and the extent of a slice along each mode."""
 
     def __init__(

@@ -64,7 +64,7 @@ class Shared(NamedTuple):
     operands: tuple[int, ...]
 
 
-class Body(NamedTuple):
+class SlicePlans(NamedTuple):
     """The plans for slices of one shape. A block with a single slice has no `start` or `add`."""
 
     # From the pieces to a partial result.
@@ -94,7 +94,7 @@ class SlicedPlan(Plan):
     sum_cuts: tuple[Cut, ...]
     shared: tuple[Shared, ...]
     pieces: tuple[Piece, ...]
-    bodies: Mapping[Lengths, Body]
+    bodies: Mapping[Lengths, SlicePlans]
     endings: Mapping[Lengths, Ending]
     addend: Piece | None
     target: Piece

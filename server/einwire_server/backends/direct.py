@@ -15,7 +15,7 @@ from ..plan.problem import Problem, Update
 from .base import Backend, Buffer
 
 
-class Trial:
+class DirectContraction:
     """A planned contraction whose row-major operands are on the device."""
 
     def __init__(
