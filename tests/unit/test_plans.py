@@ -19,6 +19,7 @@ from einwire_server.backends.gpu import tables as gpu_tables
 from einwire_server.plan import planner
 from einwire_server.plan.layout import Tensor, coalesce
 from einwire_server.plan.lower import cost
+from einwire_server.plan.lower.lowering import Lowering
 from einwire_server.plan.problem import Problem, Update
 from einwire_server.plan.steps import Op
 
@@ -86,6 +87,14 @@ def test_any_choice_of_recipe_and_tiles_is_right(backend, monkeypatch, seed):
 def test_modes_merge_only_where_every_tensor_agrees(strides, runs):
     tensors = [Tensor(0, dtypes.FLOAT32, each) for each in strides]
     assert coalesce([0, 1, 2], tensors, {0: 2, 1: 3, 2: 4}) == runs
+
+
+def test_copies_of_two_parts_of_one_buffer_are_not_confused():
+    lowering = Lowering(cpu_engine(1), {0: 4}, [32])
+    for offset in (0, 4):
+        part = Tensor(0, dtypes.FLOAT32, {0: 1}, offset=offset)
+        (stage,) = lowering.copy(part, (0,), dtypes.FLOAT64).stages
+        assert stage.loops[0].steps[0].sources[0].offset == offset
 
 
 def test_merged_modes_make_one_gemm_on_views():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from einwire.tensor.errors import InvalidArgument
+from einwire.tensor.errors import InvalidArgument, InvalidIndex
 
 
 def scale(library: ModuleType, alpha: complex, *arrays: Any) -> None:
@@ -39,6 +39,9 @@ def take(library: ModuleType, source: Any, indices: Any, target: Any) -> None:
     size = source.shape[1]
     for index in (int(indices.min()), int(indices.max())):
         if not -size <= index < size:
-            raise InvalidArgument(f"index {index} is outside an axis of size {size}")
-    # In its default mode NumPy would go through a temporary. CuPy always wraps.
-    source.take(indices, axis=1, out=target, **({"mode": "wrap"} if library is np else {}))
+            raise InvalidIndex(f"index {index} is outside an axis of size {size}")
+    if indices.shape == (1,):
+        library.copyto(target[:, 0], source[:, index])
+    elif 0 not in target.shape:
+        # In its default mode NumPy would go through a temporary. CuPy always wraps.
+        source.take(indices, axis=1, out=target, **({"mode": "wrap"} if library is np else {}))

@@ -12,11 +12,12 @@ from einwire.tensor.dtypes import DType
 from . import recipes, support
 from .engine import Engine
 from .layout import Tensor, dense
+from .lower import take
 from .lower.lowering import Lowering
 from .lower.schedule import Route, follow, schedule
 from .problem import Applied
 from .recipes import Goal
-from .steps import Loop, Op, Plan, Stage, Step, View
+from .steps import Op, Plan, Stage, View
 
 
 def plan(problem: Applied, engine: Engine) -> Plan:
@@ -46,7 +47,7 @@ class _Planner:
 
     def plan(self) -> Plan:
         if 0 in self._shape:
-            route = follow(self._lowering.fill(self._output, self._dtype, 0))
+            route = self._take() if self._function == "take" else self._empty()
         else:
             route = self._finish(_ROUTES.get(self._function, _Planner._elementwise)(self))
         tensor = route.tensor
@@ -104,6 +105,9 @@ class _Planner:
         return route._replace(
             tensor=route.tensor._replace(strides=dense(self._output, self._sizes))
         )
+
+    def _empty(self) -> Route:
+        return follow(self._lowering.fill(self._output, self._dtype, 0))
 
     def _identity(self) -> Route:
         return self._operand(0, self._modes)
@@ -185,21 +189,16 @@ class _Planner:
 
     def _take(self) -> Route:
         (axis,), sizes = self._parameters, self._operands[0].sizes
-        source, indices = self._row_major(0, self._dtype), self._row_major(1, dtypes.INT64)
-        target = self._lowering.new_tensor(self._output, self._dtype)
         outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
         count = math.prod(self._operands[1].sizes)
-
-        def view(tensor: Tensor, *shape: int) -> View:
-            return View(tensor.buffer, tensor.dtype, 0, shape, row_major(shape))
-
-        sources = (view(source.tensor, outer, sizes[axis], inner), view(indices.tensor, count))
-        step = Step(
-            Op.TAKE, sources, view(target, outer, count, inner), kernel=self._engine.kernels[-1]
-        )
-        rates = self._engine.rates
-        seconds = outer * count * (rates.jump_s + 3 * inner * self._dtype.itemsize * rates.memory_s)
-        stage = Stage((Loop((), (step,)),), 1, 0, rates.call_s + seconds)
+        # As in NumPy, indices are checked even where they pick empty rows.
+        if not outer * count:
+            return self._empty()
+        source = self._row_major(0, self._dtype) if inner else self._empty()
+        indices = self._row_major(1, dtypes.INT64)
+        target = self._lowering.new_tensor(self._output, self._dtype)
+        shape = (outer if inner else 1, count, inner, sizes[axis])
+        stage = take.stage(source.tensor, indices.tensor, target, shape, self._engine)
         return follow((target, (stage,)), source, indices)
 
 

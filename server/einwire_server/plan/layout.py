@@ -90,7 +90,7 @@ def axis(tensor: Tensor, run: Modes, sizes: Sizes) -> tuple[int, int]:
     """Return the size and stride of the axis that a run of modes makes."""
     size, stride = 1, 0
     for mode in run:
-        if sizes[mode] > 1:
+        if sizes[mode] != 1:
             size *= sizes[mode]
             stride = tensor.strides.get(mode, 0)
     return size, stride

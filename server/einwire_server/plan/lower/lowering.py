@@ -53,7 +53,7 @@ class Lowering:
 
     def copy(self, source: Tensor, order: Modes, dtype: DType) -> Outcome:
         """Make a dense copy in the cheapest way. Modes that `source` lacks are broadcast."""
-        key = (source.buffer, source.dtype, *source.strides.items(), order, dtype)
+        key = (source.buffer, source.dtype, source.offset, *source.strides.items(), order, dtype)
         if key not in self._copies:
             self._copies[key] = self.copy_into(source, self.new_tensor(order, dtype))
         return self._copies[key]

@@ -10,12 +10,12 @@ from ..steps import Op
 
 # Cancellation is noticed between tiles.
 _LONGEST_TILE_S = 0.5
-# Keeps every extent within the 32 bits that BLAS has for it.
-_MOST_TILE_ELEMENTS = 1 << 30
+# Keeps every extent within the 32 bits that BLAS and CuPy have for it.
+MOST_TILE_ELEMENTS = 1 << 30
 # Scratch may pass the engine's tile size by this factor, where smaller tiles would be slower.
 _SCRATCH_SLACK = 32
 # With several tiles each, threads finish together even if one is held up.
-_TILES_PER_THREAD = 4
+TILES_PER_THREAD = 4
 # A cut should leave contiguous pieces of at least this length.
 _SHORTEST_PIECE_BYTES = 256
 # Cutting a sum adds a stage, so another cut is better unless it is this much more scattered.
@@ -82,13 +82,13 @@ class _TileShape:
         count = math.prod(-(-self._sizes[mode] // tile[mode]) for mode in self._parts)
         scratch_bytes = self._scratch_bytes()
         splittable = engine.threads > 1 and seconds / count > 2 * engine.rates.fan_out_s
-        few = splittable and count < _TILES_PER_THREAD * engine.threads
+        few = splittable and count < TILES_PER_THREAD * engine.threads
         factor = _smallest_factor(engine.threads // math.gcd(count, engine.threads)) if few else 1
         must = (
             factor > 1
             or seconds / count > _LONGEST_TILE_S
             or scratch_bytes > _SCRATCH_SLACK * engine.tile_bytes
-            or any(volume(t.strides, tile) > _MOST_TILE_ELEMENTS for t in self._tensors)
+            or any(volume(t.strides, tile) > MOST_TILE_ELEMENTS for t in self._tensors)
         )
         too_long = volume(self._summed, tile) > self._longest_sum
         if not (too_long or must or few or scratch_bytes > engine.tile_bytes):

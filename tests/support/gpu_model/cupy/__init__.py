@@ -29,19 +29,20 @@ class ndarray:
         return self.shape[0]
 
     def __getitem__(self, part):
+        if isinstance(part, tuple):
+            return self._part(self.host[part])
         assert (self.ndim, self.dtype, part.step) == (1, np.uint8, None)
         return ndarray(len(self.host[part]), self.dtype, self.data + (part.start or 0))
 
-    def _part(self, name):
-        part = getattr(self.host, name)
+    def _part(self, part):
         if not np.may_share_memory(part, self.host):
             return asarray(np.array(part))
         return ndarray(
             part.shape, part.dtype, self.data + (part.ctypes.data - self.data.ptr), part.strides
         )
 
-    real = property(lambda self: self._part("real"))
-    imag = property(lambda self: self._part("imag"))
+    real = property(lambda self: self._part(self.host.real))
+    imag = property(lambda self: self._part(self.host.imag))
 
     def take(self, indices, axis=None, out=None):
         cuda.launch(lambda: self.host.take(indices.host, axis, out.host, "wrap"))
