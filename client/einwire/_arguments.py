@@ -13,6 +13,7 @@ from .tensor.dtypes import Array, Casting, DType
 from .tensor.errors import InvalidArgument, InvalidType, quoted
 from .tensor.path import Path, Search
 from .tensor.subscripts import Notation
+from .wire.arrays import as_array
 
 # NumPy's and opt_einsum's names for their searches, each with the nearest that the server has.
 _SEARCHES = {
@@ -54,7 +55,7 @@ def cast_if_unsendable(array: Array, dtype: DType, casting: Casting, what: str) 
         return array
     dtypes.check_cast(array.dtype, dtype, casting, what)
     try:
-        return array.astype(dtype)
+        return dtypes.rounded(array, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidType(f"{what} cannot be cast to {dtype}: {error}") from error
 
@@ -104,6 +105,7 @@ def check_out(out: Any) -> None:
     """Refuse an `out` that cannot be written to."""
     if not isinstance(out, np.ndarray):
         raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
+    as_array(out, "out")
     if not out.flags.writeable:
         raise InvalidArgument("out is read-only")
 

@@ -61,10 +61,6 @@ def apply(
 
 def elementwise(function: str, *values: Any) -> Any:
     """Queue an element-wise function. Python's numbers adapt to the other operands, as in NumPy."""
-    if any(isinstance(value, np.ma.MaskedArray) for value in values):
-        raise InvalidType(
-            f"{function}: a RemoteTensor has no mask; use the masked array's filled()"
-        )
     operands = [
         value if type(value) in (int, float, complex) else as_operand(value, f"operand {i}")
         for i, value in enumerate(values)
@@ -85,7 +81,7 @@ def elementwise(function: str, *values: Any) -> Any:
 
 def _constant(function: str, number: Any, dtype: DType) -> Constant:
     try:
-        return np.array(number, dtype).view(Constant)
+        return dtypes.rounded(number, dtype).view(Constant)
     except OverflowError:
         if function in _COMPARISONS and dtypes.is_exact(dtype):
             # It is past every element, as the infinity on its side is.

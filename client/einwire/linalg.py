@@ -9,6 +9,13 @@ __all__ = ["norm"]
 
 
 def norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-    """Return the Frobenius norm, over all axes or the given ones."""
-    size = _functions.abs(_functions.astype(x, float) if dtypes.is_exact(x.dtype) else x)
-    return _functions.sqrt(_functions.sum(size * size, axis, keepdims=keepdims))
+    """Return the Frobenius norm, over all axes or the given ones.
+
+    It is float64 for integers, and float32 for floats under 16 bits, which may not hold it.
+    """
+    dtype = dtypes.FLOAT64 if dtypes.is_exact(x.dtype) else dtypes.promote([x.dtype])
+    # The square of a bfloat16 can pass float32's range.
+    wide = dtypes.FLOAT64 if dtype == dtypes.BFLOAT16 else dtypes.accumulator(dtype)
+    size = _functions.abs(x if wide == x.dtype else _functions.astype(x, wide))
+    result = _functions.sqrt(_functions.sum(size * size, axis, keepdims=keepdims))
+    return result if wide == dtype else _functions.astype(result, dtype)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from einwire.tensor.errors import InvalidArgument, quoted
 from einwire.tensor.units import parse_bytes
-from einwire.wire.settings import DEFAULT_ADDRESS
+from einwire.wire.settings import DEFAULT_ADDRESS, without_scheme
 
 from . import machine
 
@@ -21,9 +21,9 @@ class Settings:
 
     def __init__(self, flags: Mapping[str, str]) -> None:
         self._flags = flags
-        self.listen = self._text("listen") or DEFAULT_ADDRESS
+        self.listen = without_scheme(self._text("listen")) or DEFAULT_ADDRESS
         self.metrics_listen = self._text("metrics_listen")
-        self.health_listen = self._text("health_listen")
+        self.health_listen = without_scheme(self._text("health_listen"))
         self.device = self._text("device") or "auto"
         self.threads = self._count("threads")
         self.host_bytes = self._size("memory_limit", "75%", machine.total_bytes())

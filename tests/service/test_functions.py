@@ -21,6 +21,17 @@ TYPES = [*generate.TYPES, generate.NARROW[0], generate.NARROW[6]]
 NUMPY_TYPES = generate.TYPES[:-1]
 
 
+# Whether each case of the running test had values to compare. A refusal by both sides has none.
+COMPARED = []
+
+
+@pytest.fixture(autouse=True)
+def some_values_are_compared():
+    COMPARED.clear()
+    yield
+    assert any(COMPARED) or not COMPARED, "every case was refused or empty"
+
+
 def array(random, shape, types=TYPES):
     dtype = types[random.integers(len(types))]
     return generate.lay_out(random, generate.values(random, shape, dtype))
@@ -47,7 +58,9 @@ def same(client, function, *operands, remote=None, slack=0):
     except (TypeError, ValueError, IndexError, OverflowError):
         with pytest.raises(einwire.InvalidArgument):
             function(*placed).numpy()
+        COMPARED.append(False)
         return
+    COMPARED.append(expected.size > 0)
     result = function(*placed)
     assert isinstance(result, einwire.RemoteTensor)
     got = result.numpy()
@@ -80,6 +93,7 @@ def test_elementwise_functions(client, name):
         if count == 2 and random.random() < 0.5:
             operands, remote = operands[::-1], remote[::-1]
         same(client, getattr(np, name), *operands, remote=remote)
+    assert any(COMPARED)
 
 
 OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor eq ne lt le gt ge"
@@ -127,6 +141,7 @@ def test_reductions(client, name):
         size = np.abs(a.astype(complex)).sum() if a.size else 0
         same(client, lambda x, o=options: getattr(np, name)(x, **o), a, slack=4 * size)
         same(client, lambda x, o=options: getattr(x, name)(**o), a, slack=4 * size)
+    assert sum(COMPARED) >= 120
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

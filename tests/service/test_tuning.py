@@ -1,11 +1,13 @@
 """Autotuning: which plan wins a contest, and that answers hold while plans take turns."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
 
 import einwire
+import servers
 from einwire import Descriptor
 from einwire.tensor import precision, subscripts
 from einwire_server.plan import planner
@@ -14,10 +16,38 @@ from einwire_server.runtime.tuning import Contest, rivals_of
 from servers import running
 
 CASES = [
-    ("amji,cbkm->kjicba", [(16, 24, 6, 8), (6, 12, 6, 24)]),
+    ("amji,cbkm->kjicba", [(32, 24, 12, 8), (6, 12, 6, 24)]),
     ("cabkd,kj->dcjba", [(12, 24, 10, 20, 24), (20, 24)]),
     ("ijk,jr,kr->ir", [(96, 88, 80), (88, 32), (80, 32)]),
 ]
+# The einwire command, with a byte added to a file whenever a rival plan has run to its end.
+WATCHED = """
+import os, sys
+from einwire._cli.main import main
+from einwire_server.runtime.tuning import Contest
+
+def record(contest, plan, seconds, record=Contest.record):
+    if plan is not contest.plans[0] and seconds < float("inf"):
+        with open(os.environ["RIVALS_FILE"], "a") as file:
+            file.write(".")
+    record(contest, plan, seconds)
+
+Contest.record = record
+sys.exit(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    """A client, and a function that counts the runs of rival plans on its server."""
+    file = tmp_path_factory.mktemp("tuning") / "rivals"
+    file.touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(servers, "EINWIRE", [sys.executable, "-c", WATCHED])
+        with running("--threads=3", env={"RIVALS_FILE": str(file)}) as server:
+            patch.undo()
+            with einwire.connect(server.address, timeout=120) as client:
+                yield client, lambda: file.stat().st_size
 
 
 @pytest.mark.parametrize(
@@ -66,12 +96,19 @@ def results_past_tuning(client, equation, operands, **options):
 
 @pytest.mark.parametrize(("keep", "order"), [(False, "C"), (True, "K")])
 @pytest.mark.parametrize(("equation", "shapes"), CASES)
-def test_every_call_is_right_while_plans_take_turns(client, equation, shapes, keep, order):
+def test_every_call_is_right_while_plans_take_turns(watched, device, equation, shapes, keep, order):
+    client, rival_runs = watched
     random = np.random.default_rng(0)
     operands = [random.integers(-2, 3, shape).astype("float32") for shape in shapes]
     expected = np.einsum(equation, *operands, optimize=True)
-    for got in results_past_tuning(client, equation, operands, keep=keep, order=order):
-        assert np.array_equal(got, expected)
+    before = rival_runs()
+    for _ in range(10):
+        for got in results_past_tuning(client, equation, operands, keep=keep, order=order):
+            assert np.array_equal(got, expected)
+        # For a GPU these are too short to be worth tuning.
+        if rival_runs() > before or device != "cpu":
+            return
+    pytest.fail("no rival plan ran")
 
 
 def test_without_it_a_call_always_gives_the_same_bits():

@@ -59,6 +59,11 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if arguments.output:
         npy.save(arguments.output, np.asarray(result))
+        if arguments.output.suffix.lower() not in ("", ".npy"):
+            warning = (
+                f"{arguments.output} holds .npy bytes despite its name; read it with numpy.load"
+            )
+            print("einwire: warning:", warning, file=sys.stderr)
     else:
         # A terminal gets NumPy's summary, and a pipe or a file gets every value in full.
         whole = np.printoptions(threshold=sys.maxsize, floatmode="unique")

@@ -79,8 +79,8 @@ def check_writable(path: Path) -> None:
 
 def save(path: Path, array: Array) -> None:
     """Write the whole array, or leave `path` as it was."""
-    if array.dtype.isbuiltin == 2:
-        # A type of ml_dtypes. The format has no name for those, and float32 holds every value.
+    if dtypes.is_extension(array.dtype):
+        # The format has no name for those, and float32 holds every value.
         array = array.astype(dtypes.FLOAT32)
     try:
         if _is_stream(path):

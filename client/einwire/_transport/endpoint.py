@@ -14,6 +14,9 @@ from ..wire.credentials import File
 # The plan of a large network is the longest reply.
 _REPLY_LIMIT_BYTES = 64 << 20
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\])(:\d+)?", re.I)
+_TLS_SCHEMES = r"grpcs|grpc\+tls"
+# gRPC takes a scheme that it does not know for a host's name.
+_OTHER_SCHEME = re.compile(r"(?!(dns|unix|unix-abstract|ipv4|ipv6|xds):)[\w+.-]+://")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,19 +58,23 @@ def read_endpoint(
     """Check the arguments of `connect`."""
     if address is None:
         address = os.environ.get("EINWIRE_ADDRESS") or settings.DEFAULT_ADDRESS
-    if not isinstance(address, str) or not address.strip() or re.match(r"\s*https?:", address):
+    given = address.strip() if isinstance(address, str) else ""
+    target = settings.without_scheme(given, f"{settings.PLAIN_SCHEMES}|{_TLS_SCHEMES}")
+    if not target or _OTHER_SCHEME.match(target):
         raise InvalidArgument(f"an address is HOST:PORT or unix:PATH, not {quoted(address)}")
     metadata: tuple[tuple[str, str], ...] = ()
     if token is not None:
         metadata = ((credentials.TOKEN_KEY, f"Bearer {credentials.clean_token(token)}"),)
     identified = cert is not None or key is not None
-    if tls is False and identified:
-        raise InvalidArgument("cert and key are for TLS, but tls is False")
-    if tls in (None, False) and not identified:
-        return Endpoint(address.strip(), bool(shared_memory), metadata)
+    needs_tls = identified or re.match(f"({_TLS_SCHEMES})://", given, re.I)
+    if tls is False and needs_tls:
+        what = "cert and key are" if identified else f"{quoted(given)} is"
+        raise InvalidArgument(f"{what} for TLS, but tls is False")
+    if tls in (None, False) and not needs_tls:
+        return Endpoint(target, bool(shared_memory), metadata)
     private_key, chain = credentials.read_identity(cert, key) if identified else (None, None)
     roots = _system_roots() if isinstance(tls, bool | None) else credentials.read_authorities(tls)
-    return Endpoint(address.strip(), bool(shared_memory), metadata, (roots, private_key, chain))
+    return Endpoint(target, bool(shared_memory), metadata, (roots, private_key, chain))
 
 
 def _system_roots() -> bytes | None:

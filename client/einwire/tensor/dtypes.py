@@ -80,6 +80,11 @@ def is_narrow(dtype: DType) -> bool:
     return dtype in _NARROW_BITS
 
 
+def is_extension(dtype: DType) -> bool:
+    """Say whether this is one of the floats that ml_dtypes adds to NumPy."""
+    return dtype.isbuiltin == 2
+
+
 def is_exact(dtype: DType) -> bool:
     """Say whether arithmetic in this type never rounds: booleans and integers."""
     return dtype.kind in "biu" or dtype == INT8X4
@@ -101,6 +106,22 @@ def promote(dtypes: Iterable[DType]) -> DType:
 def accumulator(result: DType) -> DType:
     """Return the type in which sums and intermediates are held, for a result of this type."""
     return FLOAT32 if result.itemsize < 4 and not is_exact(result) else result
+
+
+def rounded(values: Any, dtype: DType) -> Array:
+    """As `numpy.array`, but rounding once. ml_dtypes may round to float32 or float64 first."""
+    if not is_extension(dtype):
+        return np.array(values, dtype)
+    exact = values.real if isinstance(values, np.ndarray) else np.array(values, object)
+    if exact.dtype.kind in "iu" and exact.itemsize == 8:
+        # Python compares an integer with a float exactly, and NumPy does not.
+        exact = exact.astype(object)
+    with np.errstate(all="ignore"):
+        single = exact.astype(FLOAT32)
+        # Of a value's two neighbours in float32, the odd one is never a tie in a narrower type.
+        for side, end in ((exact > single, np.inf), (exact < single, -np.inf)):
+            np.nextafter(single, end, out=single, where=side & (single.view(INT32) % 2 == 0))
+        return single.astype(dtype)
 
 
 def check_casting(casting: object) -> None:
@@ -126,7 +147,7 @@ def can_cast(source: DType, target: DType, casting: Casting = "safe") -> bool:
     if source == INT8X4:
         source = INT32
     if casting == "same_kind":
-        source, target = (FLOAT16 if t == BFLOAT16 or is_narrow(t) else t for t in (source, target))
+        source, target = (FLOAT16 if is_extension(t) else t for t in (source, target))
     elif casting == "safe" and is_narrow(target):
         return source in (target, BOOL)
     elif casting == "safe" and is_narrow(source):

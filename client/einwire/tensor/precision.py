@@ -135,7 +135,11 @@ def _integer_name(types: Sequence[DType], compute: str | None) -> str:
 
 def read_scalar(value: Any, what: str) -> complex:
     """Return a user's number as a Python int, float or complex."""
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    if (
+        isinstance(value, np.generic | np.ndarray)
+        and value.ndim == 0
+        and not np.ma.is_masked(value)
+    ):
         value = value.item()
     if isinstance(value, numbers.Integral):
         return int(value)

@@ -1,4 +1,8 @@
-"""The types in which element-wise functions compute."""
+"""The types in which element-wise functions compute.
+
+NumPy is never asked about a type of ml_dtypes, because the answer depends on that library's
+version, and client and server must agree. It is asked about float16, which promotes alike.
+"""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -12,15 +16,26 @@ from .errors import InvalidType
 # A type, or int, float or complex for a Python number, which adapts to the other operands.
 Kind: TypeAlias = DType | type
 
+_E4M3, _E5M2, _E4M3UZ, _E5M2UZ, _E2M3, _E3M2, _E2M1 = dtypes.NARROW_FLOATS
+# Each float of 16 bits or fewer, and the others that give way to it.
+_HOLDS: dict[Kind, set[DType]] = {
+    dtypes.FLOAT16: set(),
+    dtypes.BFLOAT16: set(dtypes.NARROW_FLOATS),
+    **{dtype: {_E2M3, _E3M2, _E2M1} for dtype in (_E4M3, _E4M3UZ)},
+    **{dtype: {_E3M2, _E2M1} for dtype in (_E5M2, _E5M2UZ)},
+    **{dtype: {_E2M1} for dtype in (_E2M3, _E3M2, _E2M1)},
+}
+
 
 def loop_types(function: str, kinds: Sequence[Kind]) -> tuple[DType, ...]:
     """Return the types that NumPy casts an element-wise call's operands to, and its results'."""
     try:
         if function.startswith("logical_"):
             # CuPy lacks some of NumPy's loops for these, and only truth matters to them.
-            found: tuple[DType, ...] = (dtypes.BOOL,) * (len(kinds) + 1)
+            found: Sequence[DType] = (dtypes.BOOL,) * (len(kinds) + 1)
         elif isinstance(ufunc := getattr(np, function), np.ufunc):
-            found = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+            found = ufunc.resolve_dtypes((*map(_stand_in, kinds), *[None] * ufunc.nout))
+            found = [_restored(dtype, kinds) for dtype in found]
         elif function == "where":
             found = (dtypes.BOOL, *[common_type(kinds[1:])] * 3)
         else:
@@ -36,9 +51,20 @@ def loop_types(function: str, kinds: Sequence[Kind]) -> tuple[DType, ...]:
 def common_type(kinds: Sequence[Kind]) -> DType:
     """Return NumPy's promotion of these."""
     try:
-        return dtypes.canonical(
-            np.result_type(*(k if isinstance(k, np.dtype) else k() for k in kinds))
-        )
+        found = np.result_type(*(_stand_in(k) if isinstance(k, np.dtype) else k() for k in kinds))
+        return dtypes.canonical(_restored(found, kinds))
     except TypeError:
         names = sorted({dtypes.name(k) if isinstance(k, np.dtype) else k.__name__ for k in kinds})
         raise InvalidType(f"{' and '.join(names)} have no common type; use astype") from None
+
+
+def _stand_in(kind: Kind) -> Kind:
+    return dtypes.FLOAT16 if kind in _HOLDS else kind
+
+
+def _restored(found: DType, kinds: Sequence[Kind]) -> DType:
+    """Replace float16 by the small float that holds the others, or by float32 if none does."""
+    small = {kind for kind in kinds if isinstance(kind, np.dtype) and kind in _HOLDS}
+    if found != dtypes.FLOAT16 or not small:
+        return found
+    return next((dtype for dtype in small if small - {dtype} <= _HOLDS[dtype]), dtypes.FLOAT32)

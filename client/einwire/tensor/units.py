@@ -17,24 +17,24 @@ def parse_bytes(amount: SupportsIndex | float | str, *, whole: int | None = None
 
     "GB" is decimal. "GiB", "Gi" and a bare "g" are binary, the last as in Docker.
     """
-    if isinstance(amount, str):
-        count = _parse_text(amount, whole)
-    elif isinstance(amount, float) and amount.is_integer():
-        count = int(amount)
+    count: Fraction | float
+    if isinstance(amount, str | float):
+        count = _parse_text(amount, whole) if isinstance(amount, str) else amount
     elif isinstance(amount, SupportsIndex) and not isinstance(amount, bool):
         count = operator.index(amount)
     else:
         count = 0
-    if not 0 < count <= limits.INT64_MAX:
+    if not 0 < count <= limits.INT64_MAX or count % 1:
+        cause = ", as it has a fraction of a byte" if count % 1 > 0 else ""
         share = ", or a share up to 100%" if whole else ""
         raise InvalidArgument(
-            f"{quoted(amount)} is not an amount of memory; give a positive number of bytes, "
-            f"or a size such as 8GiB or 512MB{share}"
+            f"{quoted(amount)} is not an amount of memory{cause}; give a positive whole number of "
+            f"bytes, or a size with a unit such as 8GiB or 512MB{share}"
         )
-    return count
+    return int(count)
 
 
-def _parse_text(text: str, whole: int | None) -> int:
+def _parse_text(text: str, whole: int | None) -> Fraction | int:
     match = _AMOUNT.fullmatch(text.strip())
     if not match:
         return 0
@@ -42,7 +42,7 @@ def _parse_text(text: str, whole: int | None) -> int:
     if unit == "%":
         return int(number * whole / 100) if whole and number <= 100 else 0
     base = 1000 if unit[1:] == "b" else 1024
-    return int(number * base ** (_PREFIXES.find(unit[0]) + 1))
+    return number if unit == "b" else int(number * base ** (_PREFIXES.index(unit[0]) + 1))
 
 
 def format_bytes(count: float) -> str:

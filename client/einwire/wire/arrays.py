@@ -1,6 +1,7 @@
 """NumPy arrays to and from the bytes that travel."""
 
 import functools
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 from ..tensor import dtypes
 from ..tensor.descriptor import Descriptor, row_major
 from ..tensor.dtypes import Array, DType
-from ..tensor.errors import InvalidArgument
+from ..tensor.errors import InvalidArgument, InvalidType
 from . import dlpack, subbyte
 from .frames import CHUNK_BYTES, Bytes
+
+_PLAIN = frozenset((bool, int, float, complex, np.ndarray, *(t.type for t in dtypes.SCALARS)))
 
 
 def as_array(operand: Any, what: str) -> Array:
@@ -20,11 +23,49 @@ def as_array(operand: Any, what: str) -> Array:
     if type(operand) is np.ndarray:
         return operand
     try:
-        if hasattr(operand, "__dlpack__") and not isinstance(operand, np.ndarray):
-            return dlpack.to_numpy(operand)
-        return np.asarray(operand)
+        if not (loss := _loss(operand)):
+            is_foreign = hasattr(operand, "__dlpack__") and not isinstance(operand, np.ndarray)
+            array = dlpack.to_numpy(operand) if is_foreign else np.asanyarray(operand)
+            # A file's variable, for one, turns into a masked array.
+            if not (loss := _loss(array)):
+                return np.asarray(array)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InvalidArgument(f"{what} cannot be read as an array: {error}") from error
+    raise InvalidType(f"{what} {loss}")
+
+
+def _loss(value: Any) -> str | None:
+    """Say what a value means beyond the elements that NumPy would take from it, if anything."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return None
+    if isinstance(value, list | tuple | deque):
+        is_plain = _PLAIN.issuperset(map(type, value))
+        return None if is_plain else next(filter(None, map(_loss, value)), None)
+    if isinstance(value, np.ma.MaskedArray):
+        return "has a mask, which would be lost; use the masked array's filled()"
+    # Tables show their columns as attributes, so only an array is asked in person.
+    owner = value if isinstance(value, np.ndarray) else kind
+    if hasattr(owner, "unit") or hasattr(owner, "units"):
+        return "has units, which would be lost; pass its magnitude"
+    if owner is value and kind.__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        return (
+            f"is a {kind.__name__}, whose own arithmetic would be lost; pass numpy.asarray() of it"
+        )
+    if _has_nulls(value):
+        return "has missing values, which would become NaN; fill or drop them"
+    return "is sparse; use its toarray()" if hasattr(kind, "toarray") else None
+
+
+def _has_nulls(value: Any) -> bool:
+    """Say whether a column of Arrow, Polars or pandas marks values as missing other than by NaN."""
+    if hasattr(type(value), "null_count"):
+        count = value.null_count
+        return bool(np.any(np.asarray(count() if callable(count) else count)))
+    if not hasattr(type(value), "isna"):
+        return False
+    columns = [column for _, column in value.items()] if value.ndim == 2 else [value]
+    return any(not isinstance(x.dtype, np.dtype) and x.isna().any() for x in columns)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Arrays from other libraries, in types that `numpy.from_dlpack` does not know too."""
 
 import ctypes
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -57,7 +57,7 @@ def to_numpy(tensor: Any) -> Array:
     if hasattr(tensor, "__array__"):
         # Preferred, because it honours what DLPack cannot say, such as torch's lazy negation.
         try:
-            return np.asarray(tensor)
+            return cast(Array, np.asanyarray(tensor))
         except TypeError:
             pass
     try:

@@ -1,7 +1,10 @@
 """The gRPC settings that client and server share."""
 
+import re
+
 SERVICE = "einwire.v1.TensorService"
 DEFAULT_ADDRESS = "127.0.0.1:50051"
+PLAIN_SCHEMES = r"grpc|tcp|grpc\+tcp"
 
 # gRPC's automatic window lets each stalled stream buffer tens of MiB. A fixed one bounds that, and
 # caps a stream at this many bytes per network round trip.
@@ -18,3 +21,9 @@ KEEPALIVE_OPTIONS = (
     # Otherwise the server would hang up on a quiet call for "too many pings".
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_EVERY_MS // 3),
 )
+
+
+def without_scheme(address: str, schemes: str = PLAIN_SCHEMES) -> str:
+    """Reduce an address such as grpc://HOST:PORT/ to the HOST:PORT that gRPC reads."""
+    match = re.fullmatch(rf"(?:(?:{schemes})://)?([^/]+)/?", address, re.IGNORECASE)
+    return match[1] if match else address

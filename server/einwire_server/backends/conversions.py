@@ -7,11 +7,13 @@ import functools
 
 import numpy as np
 
-from einwire.tensor.dtypes import Array, DType
+from einwire.tensor.dtypes import BFLOAT16, Array, DType, rounded
 
 # A narrow float has at most 3 bits of mantissa. So rounding a double to one depends only on its
 # sign, exponent and first 4 bits of mantissa, and on whether any later bit is set.
 KEY_SHIFT = 47
+# Before 0.7, ml_dtypes rounds to float32 on the way to its own types.
+ROUNDS_TWICE = float(np.array(257.0000001).astype(BFLOAT16)) != 258
 
 
 @functools.cache
@@ -24,5 +26,4 @@ def widening(narrow: DType, target: DType) -> Array:
 def narrowing(narrow: DType) -> Array:
     """Return each key's code. A key is a double's top bits, the last set if any lower one is."""
     doubles = (np.arange(1 << 64 - KEY_SHIFT, dtype=np.uint64) << KEY_SHIFT).view(np.float64)
-    with np.errstate(all="ignore"):
-        return doubles.astype(narrow).view(np.uint8)
+    return rounded(doubles, narrow).view(np.uint8)

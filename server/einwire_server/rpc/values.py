@@ -49,7 +49,7 @@ def decode(values: TensorValues, descriptor: Descriptor, name: str) -> bytes:
             if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
                 raise InvalidArgument(f"{name}: {extreme} is outside the range of {dtype}")
     with np.errstate(all="ignore"):
-        array = np.array(numbers, dtype if dtypes.is_exact(dtype) else float).astype(dtype)
+        array = dtypes.rounded(numbers, dtype)
     return b"".join(subbyte.pack([array.tobytes()], dtype))
 
 

@@ -328,4 +328,6 @@ def _kernel(step: Step) -> Callable[..., object]:
     source, target = step.sources[0].dtype, step.target.dtype
     if source != target and dtypes.is_narrow(source):
         return functools.partial(_look_up, conversions.widening(source, target))
+    if conversions.ROUNDS_TWICE and dtypes.is_extension(target) and source.itemsize >= 4:
+        return lambda values, out: _copy(dtypes.rounded(values, target), out)
     return _KERNELS[step.op]
