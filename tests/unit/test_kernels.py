@@ -40,7 +40,7 @@ def run(backend, engine, equation, operands, dtype=None):
     got, memory = arrays.allocate(Descriptor(plan.result.dtype, plan.result.sizes))
     arrays.fill(memory, backend.download(backend.run(plan, buffers, int), len(memory)))
     steps = [step for stage in plan.stages for loop in stage.loops for step in loop.steps]
-    return got, {call[0].split(" x")[0] for call in map(binding.call_of, steps) if call}
+    return got, {call.name.split(" x")[0] for call in map(binding.call_of, steps)}
 
 
 @pytest.fixture

@@ -151,7 +151,7 @@ class Stage(NamedTuple):
     release: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Plan:
     """Stages that run in order. Buffer i holds operand i; the stages allocate the others."""
 

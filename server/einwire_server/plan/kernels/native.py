@@ -259,7 +259,9 @@ class PackingKernel(ProductKernel):
         a_s *= passes if along_k or call.packs_rows or length > _CACHED_LINES else 0
         matrix_s = call.block_count(call.block) * each + call.vector_count * length * pack_s
         work_s = count(call.batch) * (rates.matrix_s + matrix_s + a_elements * a_s)
-        return _START_CALLS * rates.call_s + max(work_s, memory_s) + min(work_s, memory_s) / 4
+        # With no other tiles, it alone pays for finding its buffers and its workspace.
+        start_s = _START_CALLS * rates.call_s * (1 if step.target.jumps else 2)
+        return start_s + max(work_s, memory_s) + min(work_s, memory_s) / 4
 
     def recipes(
         self, sources: Sequence[Tensor], goal: Goal, kind: GemmType, sizes: Sizes

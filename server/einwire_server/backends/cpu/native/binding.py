@@ -1,12 +1,8 @@
 """Steps as calls of the kernels. The layout of each one's integers is that of `kernels`."""
 
-import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-
-import numpy as np
-
-from einwire.tensor.dtypes import Array
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ....plan.kernels import native
 from ....plan.layout import Axis, count
@@ -16,26 +12,29 @@ from ....plan.steps import Step
 _FEWEST_ELEMENTS = 256
 
 
-@functools.lru_cache(1024)
-def call_of(step: Step) -> tuple[str, Array, bool] | None:
-    """Return a step's kernel, its integers and whether its sources swap; None if it has none."""
-    name, numbers, swapped = _describe(step)
-    return (name, np.array(numbers, np.int64), swapped) if name else None
+class KernelCall(NamedTuple):
+    """A kernel's name, its integers, and whether it takes the sources in reverse."""
+
+    name: str
+    numbers: Sequence[int] = ()
+    swapped: bool = False
 
 
-def _describe(step: Step) -> tuple[str, Sequence[int], bool]:
+def call_of(step: Step) -> KernelCall:
+    """Return the call that carries out a step. It has no name if that is left to NumPy."""
     kernel, dtype = step.kernel, step.target.dtype
     if isinstance(kernel, native.PackingKernel) and (call := kernel.describe(step)):
-        return f"contract {dtype} x{call.lanes}", _contraction(call, dtype.itemsize), call.swapped
+        name = f"contract {dtype} x{call.lanes}"
+        return KernelCall(name, _contraction(call, dtype.itemsize), call.swapped)
     if isinstance(kernel, native.TinyKernel) and step.target.sizes[:-2]:
-        return f"tiny {dtype}", _tiny(step), False
+        return KernelCall(f"tiny {dtype}", _tiny(step))
     is_long = math.prod(step.target.sizes) >= _FEWEST_ELEMENTS
     if isinstance(kernel, native.CopyKernel) and is_long and (copy := native.as_copy(step)):
         source = step.sources[0].dtype
         if source == dtype:
             source = dtype = native.MOVED_AS[dtype.itemsize]
-        return f"copy {source} {dtype}", _copy(copy, source.itemsize, dtype.itemsize), False
-    return "", (), False
+        return KernelCall(f"copy {source} {dtype}", _copy(copy, source.itemsize, dtype.itemsize))
+    return KernelCall("")
 
 
 def _axes(axes: Iterable[Axis], first_bytes: int, second_bytes: int) -> list[int]:
@@ -91,16 +90,3 @@ def _tiny(step: Step) -> list[int]:
         *(stride * itemsize for stride in longest[1:]),
         *_batch(batch, itemsize),
     ]
-
-
-def bound(
-    kernel: Callable[..., None], numbers: Array, arrays: Sequence[Array], workspace: int, rank: int
-) -> Callable[[Sequence[int]], None]:
-    """Return a call for the tile at a position. The arrays have the loop's `rank` axes in front."""
-    views = [(x.ctypes.data, x.strides[:rank]) for x in (arrays[0], arrays[-2], arrays[-1])]
-
-    def call(position: Sequence[int]) -> None:
-        a, b, c = [start + sum(map(int.__mul__, position, jumps)) for start, jumps in views]
-        kernel(a, b, c, workspace, numbers.ctypes.data)
-
-    return call

@@ -1,0 +1,122 @@
+"""Steps as calls of NumPy."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from einwire.tensor import dtypes
+from einwire.tensor.dtypes import Array
+
+from ...plan.kernels.loops import moves_runs
+from ...plan.kernels.sums import FIRST_TERMS, LATER_TERMS, SumKernel, blocks_of
+from ...plan.steps import Loop, Op, Step
+from .. import conversions, shared_steps
+
+_LOOKUP_ELEMENTS = 1 << 14
+# The most that a step allocates for its loop.
+BUFFER_BYTES = _LOOKUP_ELEMENTS * (8 + 16) + (16 << 10)
+# These need their operands checked, or their target given by name.
+_UNPLAIN_UFUNCS = (np.power, np.maximum, np.minimum)
+
+
+def bind(step: Step, loop: Loop) -> Callable[[Sequence[Array], int], None]:
+    """Return a function that carries out a loop's step, given the buffers and a tile."""
+    function, counts, ndarray, layouts = _function(step), loop.counts, np.ndarray, []
+    for view in step.views:
+        dtype, sizes, itemsize = view.dtype, view.sizes, view.dtype.itemsize
+        if moves_runs(step):
+            dtype, sizes = np.dtype((np.void, sizes[-1] * itemsize)), sizes[:-1]
+        elif step.op in (Op.MAP, Op.MULTIPLY) and not any(view.strides):
+            # A ufunc starts faster on a scalar than on its broadcast.
+            sizes = ()
+        strides = tuple(x * itemsize for x in view.jumps + view.strides[: len(sizes)])
+        layouts.append((counts + sizes, dtype, view.buffer, view.offset * itemsize, strides))
+
+    def call(buffers: Sequence[Array], tile: int) -> None:
+        arrays: list[Any] = []
+        index: Any = counts and (*loop.position(tile), ...)
+        for shape, dtype, number, offset, strides in layouts:
+            # This has the loop's axes in front. NumPy checks that it lies within the buffer.
+            array = ndarray(shape, dtype, buffers[number], offset, strides)
+            arrays.append(array[index] if index else array)
+        function(*arrays)
+
+    return call
+
+
+def _copy(source: Array, target: Array) -> None:
+    target[...] = source
+
+
+def _reduce(*arrays: Array) -> object:
+    *sources, target = arrays
+    axes = list(range(sources[0].ndim))
+    labelled = [item for source in sources for item in (source, axes)]
+    return np.einsum(*labelled, axes[: target.ndim], out=target)
+
+
+def _sum(source: Array, target: Array, terms: int = FIRST_TERMS) -> object:
+    """Add up blocks of a few terms, and then their sums in the same way."""
+    kept, shape, is_contiguous = target.ndim, source.shape, source.strides[-1] == source.itemsize
+    axis, length = blocks_of(shape, kept, is_contiguous, source.dtype, terms)
+    if axis < kept:
+        return _reduce(source, target)
+    count, rest = divmod(shape[axis], length)
+    before, axes = (slice(None),) * axis, list(range(source.ndim + 1))
+    blocks = source[*before, : count * length].reshape(*shape[:axis], count, -1, *shape[axis + 1 :])
+    sums = np.einsum(blocks, axes, axes[: axis + 1])
+    if rest:
+        sums[..., -1] += np.einsum(source[*before, -rest:], axes[:-1], axes[:axis])
+    if axis == kept and sums.flags.c_contiguous:
+        # NumPy adds contiguous terms pairwise, which is as exact, but slower than a first pass.
+        return np.add.reduce(sums, -1, out=target)
+    return _sum(sums, target, LATER_TERMS)
+
+
+def _look_up(table: Array, codes: Array, target: Array) -> None:
+    """Widen narrow floats by table, several times faster than ml_dtypes, a bufferful at a time."""
+    with np.nditer(
+        [codes.view(dtypes.UINT8), target],
+        ["external_loop", "buffered"],
+        [["readonly", "contig"], ["writeonly", "contig"]],  # type: ignore[list-item]
+        [np.intp, table.dtype],
+        buffersize=_LOOKUP_ELEMENTS,
+    ) as blocks:
+        for indices, values in blocks:
+            table.take(indices, out=values, mode="wrap")
+
+
+_FUNCTIONS: dict[Op, Callable[..., object]] = {
+    Op.COPY: _copy,
+    Op.MULTIPLY: np.multiply,
+    Op.TAKE: functools.partial(shared_steps.take, np),
+    Op.REDUCE: _reduce,
+    Op.CONTRACT: _reduce,
+    Op.GEMM: np.matmul,
+}
+
+
+def _function(step: Step) -> Callable[..., object]:
+    if step.op is Op.FILL:
+        return lambda target: target.fill(step.alpha)
+    if step.op is Op.SCALE:
+        return functools.partial(shared_steps.scale, np, step.alpha)
+    if step.op is Op.MAP:
+        ufunc = getattr(np, step.function)
+        if isinstance(ufunc, np.ufunc) and ufunc not in _UNPLAIN_UFUNCS:
+            return ufunc
+        return functools.partial(shared_steps.elementwise, np, step.function)
+    if isinstance(step.kernel, SumKernel):
+        return _sum
+    if step.op is Op.REDUCE and step.function:
+        return lambda source, target: getattr(source, step.function)(
+            axis=tuple(range(target.ndim, source.ndim)), out=target
+        )
+    source, target = step.sources[0].dtype, step.target.dtype
+    if source != target and dtypes.is_narrow(source):
+        return functools.partial(_look_up, conversions.widening(source, target))
+    if conversions.ROUNDS_TWICE and dtypes.is_extension(target) and source.itemsize >= 4:
+        return lambda values, out: _copy(dtypes.rounded(values, target), out)
+    return _FUNCTIONS[step.op]
