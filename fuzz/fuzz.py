@@ -16,7 +16,8 @@ import atheris
 
 with atheris.instrument_imports(include=["einwire", "einwire_server"]):
     import einwire
-    from einwire.tensor import functions, subscripts
+    from einwire.graph import table
+    from einwire.tensor import subscripts
     from einwire.v1 import service_pb2 as pb
     from einwire.v1.tensor_pb2 import DataType
     from einwire.wire import frames, messages, pipe
@@ -26,7 +27,7 @@ with atheris.instrument_imports(include=["einwire", "einwire_server"]):
 STORE = Store(1 << 20)
 TOKENS = [*"abcAB,,. ->é\0\ud800", "...", "->"]
 EXTREMES = [-1, 64, 65, 2**31 - 1, -(2**31), 2**32, 2**62, 2**63 - 1, -(2**63)]
-FUNCTIONS = [*functions.TABLE, "", "unknown"]
+FUNCTIONS = [*table.TABLE, "", "unknown"]
 
 
 def some(source, make, most):
@@ -124,7 +125,9 @@ def request(data):
     # What is left is raw protobuf, merged into the request.
     rest = source.ConsumeBytes(100) if sometimes(source) else b""
     operation = failures.parse(pb.Operation, operation.SerializeToString() + rest)
-    requests.read(messages.request_in(operation), STORE, with_data=not sometimes(source))
+    requests.read(
+        messages.request_in(operation), STORE, stream=None if sometimes(source) else lambda *_: ()
+    )
 
 
 def read_all(incoming):

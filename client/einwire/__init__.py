@@ -5,9 +5,7 @@
 """
 
 from . import aio, linalg
-from ._call import Run
-from ._client import Client, connect, local
-from ._functions import (
+from ._array.functions import (
     abs,
     add,
     astype,
@@ -41,10 +39,12 @@ from ._functions import (
     transpose,
     where,
 )
-from ._remote import RemoteTensor
+from ._array.remote import RemoteTensor
+from ._client import Client, connect, local
 from ._reports.capabilities import Capabilities, Support, Usage
 from ._reports.plan import Plan
 from ._transport.connection import Stats
+from ._transport.request import Run
 from ._version import __version__
 from .tensor.descriptor import Descriptor
 from .tensor.dtypes import INT8X4 as int8x4

@@ -5,11 +5,9 @@ from typing import Any, Literal, Self, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from . import _arguments, _operations
-from ._call import Run
-from ._executor import Executor
-from ._handle import as_operand
-from ._remote import RemoteTensor
+from ._array import requests
+from ._array.arguments import as_operand
+from ._array.remote import RemoteTensor
 from ._reports.capabilities import (
     Capabilities,
     Support,
@@ -21,11 +19,16 @@ from ._reports.capabilities import (
 from ._reports.plan import Plan, decode_plan
 from ._transport.connection import Stats
 from ._transport.endpoint import Endpoint, read_endpoint
+from ._transport.executor import Executor
+from ._transport.handle import Handle
 from ._transport.private_server import PrivateServer
+from ._transport.request import Run
+from ._transport.waiting import read_timeout
+from .tensor.descriptor import Descriptor
 from .tensor.dtypes import Array, Casting
 from .tensor.errors import InvalidArgument
 from .tensor.units import parse_bytes
-from .v1 import capabilities_pb2, resident_pb2, service_pb2
+from .v1 import capabilities_pb2, resident_pb2, service_pb2, tensor_pb2
 from .wire import messages
 from .wire.credentials import File
 
@@ -76,17 +79,10 @@ class Client:
         Returns:
             A `RemoteTensor`, or `out`, or a new array, or a NumPy scalar if it has no axes.
         """
-        call = _operations.einsum(
-            operands,
-            dtype=dtype,
-            compute=compute,
-            optimize=optimize,
-            memory_limit=memory_limit,
-            out=out,
-            order=order,
-            casting=casting,
+        call = requests.einsum(
+            operands, dtype, compute, optimize, memory_limit, out, order, casting
         )
-        return self._executor.submit(call, keep=keep, timeout=timeout, progress=progress)
+        return self._executor.submit(*call, keep=keep, timeout=timeout, progress=progress)
 
     def contract(
         self,
@@ -116,19 +112,13 @@ class Client:
         D's modes, by default `d_modes`; it is converted to D's type and then used, unless `beta`
         is 0. `beta` defaults to 1 with C and to 0 without. The rest is as in `einsum`.
         """
-        call = _operations.contract(
+        call = requests.contract(
             [(a, a_modes), (b, b_modes), (c, c_modes)],
             d_modes,
-            alpha=alpha,
-            beta=beta,
-            dtype=dtype,
-            compute=compute,
-            conj_a=conj_a,
-            conj_b=conj_b,
-            memory_limit=memory_limit,
-            out=out,
+            requests.read_scaling(alpha, beta, conj_a, conj_b),
+            requests.read_options(dtype, compute, memory_limit, out),
         )
-        return self._executor.submit(call, keep=keep, timeout=timeout)
+        return self._executor.submit(*call, out, keep=keep, timeout=timeout)
 
     def multiply_add(
         self,
@@ -145,8 +135,8 @@ class Client:
 
         The vector may have leading batch axes. The bias is converted to the result's type first.
         """
-        call = _operations.multiply_add(matrix, vector, bias, dtype=dtype, compute=compute)
-        return self._executor.submit(call, keep=keep, timeout=timeout)
+        call = requests.multiply_add(matrix, vector, bias, dtype, compute)
+        return self._executor.submit(*call, keep=keep, timeout=timeout)
 
     def explain(
         self,
@@ -160,23 +150,22 @@ class Client:
         timeout: float | None = None,
     ) -> Plan:
         """Return the plan for an `einsum`. Operands may be `Descriptor`s, and no data is sent."""
-        call = _operations.explain(
-            operands,
-            dtype=dtype,
-            compute=compute,
-            optimize=optimize,
-            memory_limit=memory_limit,
-            order=order,
-            casting=casting,
+        executor, deadline = self._executor, self._executor.deadline(timeout)
+        request, given, _ = requests.einsum(
+            operands, dtype, compute, optimize, memory_limit, None, order, casting, described=True
         )
-        self._executor.check_owned(call)
-        if call.handles:
-            timeout = self._executor.catch_up(timeout, raising=False)
-        (operation,) = call.batch(b"").operations
-        reply = self._executor.ask(
-            "Explain", service_pb2.ExplainRequest(operation=operation), timeout
-        )
-        return decode_plan(reply, operation.einsum, call.request.labels)
+        (operation,) = request.batch(
+            executor.reference(x, given)
+            if isinstance(x, Handle)
+            else tensor_pb2.Tensor(spec=messages.encode_descriptor(x))
+            for x in given
+            if isinstance(x, Handle | Descriptor)
+        ).operations
+        if any(isinstance(x, Handle) for x in given):
+            executor.catch_up(deadline)
+        question = service_pb2.ExplainRequest(operation=operation)
+        reply = executor.connection.ask("Explain", question, deadline)
+        return decode_plan(reply, request.operation.attributes.equation)
 
     def put(
         self,
@@ -193,34 +182,34 @@ class Client:
         """
         if name is not None:
             messages.check_name(name)
-        call = _operations.apply("identity", [as_operand(array, "the array")], (), None)
+        call = requests.identity(as_operand(array, "the array"))
         tensor: RemoteTensor = self._executor.submit(
-            call, keep=True, name=name, timeout=timeout, progress=progress
+            *call, keep=True, name=name, timeout=timeout, progress=progress
         )
         return tensor
 
     def open(self, name: str, *, timeout: float | None = None) -> RemoteTensor:
         """Return the tensor that has this name now. It stays if the name is replaced or deleted."""
         messages.check_name(name)
-        tensor: RemoteTensor = self._executor.open(name, timeout)
+        tensor: RemoteTensor = self._executor.open(name, self._executor.deadline(timeout))
         return tensor
 
     def delete(self, name: str, *, timeout: float | None = None) -> None:
         """Remove a name. Its tensor is freed once no client has it open."""
         messages.check_name(name)
-        self._executor.ask("DeleteTensor", resident_pb2.DeleteTensorRequest(name=name), timeout)
+        self._ask("DeleteTensor", resident_pb2.DeleteTensorRequest(name=name), timeout)
 
     def sync(self, *, timeout: float | None = None) -> None:
         """Wait for all queued work, and raise the first error that it met.
 
         If the wait is cut short, by its timeout or Ctrl-C, this thread's queued work is cancelled.
         """
-        self._executor.catch_up(timeout, raising=True)
+        self._executor.sync(self._executor.deadline(timeout))
 
     def usage(self, *, timeout: float | None = None) -> Usage:
         """Ask what the server holds for all clients, once this one's queued work is done."""
-        timeout = self._executor.catch_up(timeout, raising=False)
-        reply = self._executor.ask("GetUsage", resident_pb2.GetUsageRequest(), timeout)
+        deadline = self._executor.catch_up(self._executor.deadline(timeout))
+        reply = self._executor.connection.ask("GetUsage", resident_pb2.GetUsageRequest(), deadline)
         return Usage(reply.resident_bytes, reply.resident_tensor_count)
 
     def stats(self) -> Stats:
@@ -229,12 +218,14 @@ class Client:
 
     def last_run(self) -> Run | None:
         """Say how this thread's last finished contraction ran, or None if there was none."""
-        return self._executor.last_run.run
+        (run,) = self._executor.present.caller.last_run
+        compute = run and messages.COMPUTE_BY_CODE.get(run.compute, "unknown")
+        return Run(run.engine, compute, run.seconds) if compute else None
 
     def capabilities(self, *, timeout: float | None = None) -> Capabilities:
         """Ask the server for its version, devices, types and limits."""
         question = capabilities_pb2.GetCapabilitiesRequest()
-        return decode_capabilities(self._executor.ask("GetCapabilities", question, timeout))
+        return decode_capabilities(self._ask("GetCapabilities", question, timeout))
 
     def check_support(
         self,
@@ -250,7 +241,7 @@ class Client:
             question = support_request(a_type, b_type, dtype, compute)
         except InvalidArgument as unknown:
             return Support("unsupported", reason=str(unknown))
-        return decode_support(self._executor.ask("CheckSupport", question, timeout).support)
+        return decode_support(self._ask("CheckSupport", question, timeout).support)
 
     def supports(
         self,
@@ -265,6 +256,9 @@ class Client:
         return bool(
             self.check_support(a_type, b_type, dtype=dtype, compute=compute, timeout=timeout)
         )
+
+    def _ask(self, method: str, question: object, timeout: float | None) -> Any:
+        return self._executor.connection.ask(method, question, self._executor.deadline(timeout))
 
     def close(self) -> None:
         """Cancel running and queued work, free this client's tensors, and stop a private server."""
@@ -328,7 +322,7 @@ def local(
         calibrate: Time the device at start-up, so that plans suit it but may differ between starts.
         timeout: The default for each call, in seconds.
     """
-    timeout = _arguments.read_timeout(timeout)
+    timeout = read_timeout(timeout)
     server = PrivateServer(
         {
             "device": device,

@@ -9,13 +9,16 @@ import asyncio
 import contextvars
 import functools
 import os
+import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from . import _client, _remote
-from ._call import LastRun
-from ._transport import streams as _streams
+from . import _client
+from ._array import remote
+from ._transport.recording import Caller
+from ._transport.waiting import CancelScope, cancel_scope
 from .tensor.dtypes import Array
 
 __all__ = ["Client", "RemoteTensor", "connect", "local"]
@@ -30,9 +33,54 @@ def _threads(_pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(256, "einwire-aio")
 
 
+class _Tasks:
+    """Says which task is calling one client. Each owns the work that it queues."""
+
+    def __init__(self) -> None:
+        self._last_run: list[Any] = [None]
+        self._callers: weakref.WeakKeyDictionary[object, Caller] = weakref.WeakKeyDictionary()
+
+    @property
+    def caller(self) -> Caller:
+        """The present task's."""
+        task = _present_task()
+        return self._callers.get(task) or self._callers.setdefault(task, Caller(self._last_run))
+
+
+# The task for which a thread, or a task that only wraps one of our calls, is acting.
+_acting_for: contextvars.ContextVar[object] = contextvars.ContextVar("acting_for")
+
+
+def _present_task() -> object:
+    try:
+        task: Any = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    # As `wait_for` and `gather` make. The task that made it owns the work.
+    if task is None or getattr(task.get_coro(), "cr_code", None) in _WRAPPED:
+        return _acting_for.get(threading.current_thread())
+    return task
+
+
+class _Awaited:
+    """A coroutine method that notes the task in which it is looked up."""
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+        _WRAPPED.add(method.__code__)
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        _acting_for.set(_present_task())
+        return self._method.__get__(instance, owner)
+
+
+_WRAPPED: set[object] = set()
+
+
 async def _on_thread(function: Callable[[], _T]) -> _T:
-    scope, context = _streams.CancelScope(), contextvars.copy_context()
-    context.run(_streams.cancel_scope.set, scope)
+    scope, context = CancelScope(), contextvars.copy_context()
+    context.run(cancel_scope.set, scope)
+    context.run(_acting_for.set, _present_task())
     try:
         return await asyncio.get_running_loop().run_in_executor(
             _threads(os.getpid()), context.run, function
@@ -49,21 +97,22 @@ def _awaited(
     async def call(self: "Client", /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
         return await _on_thread(lambda: method(self._opening.result(), *arguments, **keywords))
 
-    return call
+    return cast(Any, _Awaited(call))  # type: ignore[no-any-return]
 
 
-class RemoteTensor(_remote.RemoteTensor):
+class RemoteTensor(remote.RemoteTensor):
     """As `einwire.RemoteTensor`. `float(t)` and `numpy.asarray(t)` block, so await `numpy()`."""
 
     __slots__ = ()
 
-    async def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:  # type: ignore[override]
+    @_Awaited
+    async def numpy(self, *, timeout: float | None = None, progress: bool = False) -> Array:
         """Wait for the elements, and download them into a new array."""
         return await _on_thread(functools.partial(self._download, timeout, progress=progress))
 
     async def free(self) -> None:  # type: ignore[override]
         """Release the tensor, once the work already queued on it is done."""
-        self.__del__()
+        self._free()
 
 
 class Client:
@@ -72,8 +121,7 @@ class Client:
     def __init__(self, open_client: Callable[[], _client.Client]) -> None:
         def opened() -> _client.Client:
             client = open_client()
-            client._executor.tensor_class = RemoteTensor
-            client._executor.shared_last_run = LastRun()
+            client._executor.tensor_class, client._executor.present = RemoteTensor, _Tasks()
             return client
 
         self._opening = _threads(os.getpid()).submit(opened)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import _functions
+from ._array import functions as _functions
 from .tensor import dtypes
 
 __all__ = ["norm"]

@@ -15,9 +15,9 @@ from .backends.cpu.backend import Compiling
 from .rpc import listener
 from .rpc.access import Access
 from .rpc.calls import Calls
-from .rpc.operations import Operations
 from .rpc.service import TensorService
 from .runtime.budget import Budget
+from .runtime.residents import Store
 from .runtime.runner import Runner
 from .settings import Settings
 
@@ -43,14 +43,16 @@ class Server:
         self.is_device_lost = False
         access = self._check(settings)
         with contextlib.ExitStack() as cleanup:
-            operations = Operations(self._runner(settings, cleanup, private=private))
-            places = {}
+            runner = self._runner(settings, cleanup, private=private)
+            store, places = Store(runner.budget.limit_bytes), {}
             if settings.metrics_listen:
                 from .rpc import metrics  # Its import takes a tenth of a second.
 
-                places["metrics"] = metrics.serve(settings.metrics_listen, operations, self._calls)
+                places["metrics"] = metrics.serve(
+                    settings.metrics_listen, runner, store, self._calls
+                )
             self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-            service = TensorService(operations, self._calls, settings.unary_bytes)
+            service = TensorService(runner, store, self._calls, settings.unary_bytes)
             self._grpc, self.address = listener.listen(
                 service, self._health, settings.listen, access, settings.unary_bytes
             )
@@ -60,7 +62,6 @@ class Server:
                 )
                 cleanup.callback(side.stop, None)
             self._cleanup = cleanup.pop_all()
-        runner = operations.runner
         _log.info(
             "serving",
             extra={

@@ -80,15 +80,13 @@ def test_a_deadline_stops_the_work(server, shared_memory):
 
 @both_routes
 def test_a_deadline_that_the_server_notices_first(server, shared_memory, monkeypatch):
-    def pieces(_call):
+    def pieces(_array, _packing):
         yield bytes(2 * MIB)
         eventually(lambda: server.metric("calls_in_progress"))
         eventually(lambda: not server.metric("calls_in_progress"))
         yield bytes(8 * MIB)
 
-    timer = threading.Timer
-    monkeypatch.setattr(threading, "Timer", lambda _, function: timer(60, function))
-    monkeypatch.setattr("einwire._call.Call.pieces", pieces)
+    monkeypatch.setattr("einwire.wire.arrays.pieces", pieces)
     with (
         einwire.connect(server.address, shared_memory=shared_memory) as client,
         pytest.raises(einwire.DeadlineExceeded, match="longer than 2 s"),

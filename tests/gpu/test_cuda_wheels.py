@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import einwire
-from einwire.tensor import dtypes, functions
+from einwire.graph import table as functions
+from einwire.tensor import dtypes
 from einwire_server.backends.gpu import tables
 from einwire_server.plan.steps import Op, Step, View
 from servers import GPU_MODEL

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from einwire import Descriptor
+from einwire.graph import table
 from einwire.tensor.errors import InvalidIndex
-from einwire.tensor.functions import Application, result_of
 from einwire.wire import arrays
 from einwire_server.backends import open_backend
 from einwire_server.backends.cpu.backend import CpuBackend, cpu_engine
@@ -32,8 +32,9 @@ def backend(device):
 
 
 def plan(engine, shape, count, dtype="float32"):
-    call = Application("take", (Descriptor(dtype, shape), Descriptor("int64", (count,))), (1,))
-    return applying.plan(Applied(call, result_of(call), kept=False, any_layout=False), engine)
+    operands = Descriptor(dtype, shape), Descriptor("int64", (count,))
+    operation = table.check("take", operands, table.Parameters((1,)), any_layout=False)
+    return applying.plan(Applied(operation, operands, kept=False), engine)
 
 
 def take(backend, engine, source, indices):

@@ -4,6 +4,7 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..tensor.subscripts import Equation
 from ..tensor.units import format_bytes
 from ..v1 import plan_pb2, service_pb2
 from ..wire import messages
@@ -106,10 +107,9 @@ class Plan:
         return f"{tree}<pre>{html.escape(repr(self))}</pre>"
 
 
-def decode_plan(
-    reply: service_pb2.ExplainResponse, request: service_pb2.EinsumRequest, labels: Sequence[str]
-) -> Plan:
-    """Convert the reply, and give the request's numbered modes their labels back."""
+def decode_plan(reply: service_pb2.ExplainResponse, equation: Equation) -> Plan:
+    """Convert the reply, and give the equation's numbered modes their labels back."""
+    labels = equation.labels
     names = {str(mode): label for mode, label in enumerate(labels)}
 
     def named(modes: Sequence[str]) -> tuple[str, ...]:
@@ -131,7 +131,7 @@ def decode_plan(
             tuple(operands),
         )
 
-    terms = [*(operand.spec.modes for operand in request.operands), request.output_modes]
+    terms = [*equation.inputs, equation.output]
     return Plan(
         path=[tuple(pairing.operands) for pairing in reply.path],
         flops=reply.flops,

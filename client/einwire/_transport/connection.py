@@ -3,20 +3,22 @@
 import contextlib
 import functools
 import os
+import queue
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
-from ..tensor.errors import Error
+from ..tensor.errors import Error, Unavailable
 from ..v1.service_pb2_grpc import TensorServiceStub
 from ..wire import status
 from .endpoint import Endpoint
 from .gate import gate
 from .streams import Stream, StreamPool
+from .waiting import Box, Deadline, later
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +43,19 @@ class _Link:
         self.streams = StreamPool(self.channel, endpoint, self.translate)
 
 
-def _translate(address: str, failed: threading.Event, failure: grpc.RpcError) -> Error:
+def _translate(address: str, failed: threading.Event, failure: Exception) -> Error:
+    # A failed call is its own exception, so its traceback is a cycle.
+    failure.__traceback__ = failure.__context__ = None
+    if not isinstance(failure, grpc.RpcError):  # As when the channel was closed meanwhile.
+        return Unavailable(f"the call to {address} could not be made: {failure!r}")
     error = status.error_from(failure, address)
     if error.code is grpc.StatusCode.UNAVAILABLE:
         failed.set()
     return error
+
+
+def _outcome(link: _Link, done: Any) -> object:
+    return done.result() if done.code() is grpc.StatusCode.OK else link.translate(done)
 
 
 class _Process:
@@ -57,7 +67,6 @@ class _Process:
         self.channels = weakref.WeakSet([self.link.channel])
         self.counts = [0, 0, 0]
         self.lock = threading.RLock()
-        self.closed = False
 
 
 class Connection:
@@ -66,6 +75,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint, on_close: Callable[[], None] | None) -> None:
         """`on_close` runs only in the process that made the connection."""
         self.address, self._endpoint = endpoint.address, endpoint
+        self.is_closed = False
         self._on_close = {os.getpid(): on_close}
         # A child keeps its parent's link and never touches it: even freeing it may hang.
         self._processes = {os.getpid(): _Process(endpoint)}
@@ -79,24 +89,40 @@ class Connection:
         process = self._process()
         if process.link.failed.is_set():
             with process.lock:
-                if process.link.failed.is_set() and not process.closed:
+                if process.link.failed.is_set() and not self.is_closed:
                     process.link.streams.close()
                     process.link = _Link(self._endpoint)
                     process.channels.add(process.link.channel)
         return process.link
 
-    def ask(self, method: str, question: object, timeout_s: float | None) -> Any:
+    def ask(self, method: str, question: object, deadline: Deadline) -> Any:
         """Make a unary call."""
-        self.count(trips=1)
-        with gate:
+        reply: Box = queue.SimpleQueue()
+        finished: Box = queue.SimpleQueue()
+
+        def call() -> None:
             link = self._link()
             try:
-                return getattr(link.stub, method)(
-                    question, timeout=timeout_s, metadata=self._endpoint.metadata
-                )
-            except grpc.RpcError as failure:
-                failure.__traceback__ = None
-                raise link.translate(failure) from None
+                future = self.start(method, question)
+            except Exception as failure:
+                reply.put(link.translate(failure))
+                return
+            future.add_done_callback(lambda done: reply.put(_outcome(link, done)))
+            finished.get()
+            future.cancel()
+
+        self.count(trips=1)
+        try:
+            with gate:
+                later(call)
+                return deadline.take(reply)
+        finally:
+            finished.put(None)
+
+    def tell(self, method: str, question: object) -> None:
+        """Make a unary call whose failure does not matter."""
+        with contextlib.suppress(Error):
+            self.ask(method, question, Deadline(None))
 
     def start(self, method: str, question: object) -> Any:
         """Start a unary call, and return its future."""
@@ -117,12 +143,10 @@ class Connection:
         """Return the statistics."""
         return Stats(*self._process().counts)
 
-    @contextlib.contextmanager
-    def lend_stream(self, timeout_s: float | None) -> Iterator[Stream]:
-        """Lend a stream for one round trip."""
+    def lend_stream(self, deadline: Deadline) -> Stream:
+        """Return a stream for the `with` block of one round trip, inside the gate's."""
         self.count(trips=1)
-        with gate, self._link().streams.lend(timeout_s) as stream:
-            yield stream
+        return self._link().streams.lend(deadline)
 
     def close_idle_streams(self) -> bool:
         """Close the streams that no call is using, and say whether there were any."""
@@ -131,11 +155,12 @@ class Connection:
 
     def close(self) -> None:
         """Cancel this process's calls and disconnect it."""
+        self.is_closed = True
         self.close_idle_streams()
         if process := self._processes.get(os.getpid()):
             with process.lock:
-                process.closed = True
-            for channel in list(process.channels):
+                channels = list(process.channels)
+            for channel in channels:
                 channel.close()
         if then := self._on_close.get(os.getpid()):
             then()

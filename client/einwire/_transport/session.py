@@ -1,48 +1,48 @@
 """A client's tensors on the server, and the queue of operations on them.
 
-Operations and frees wait in one queue, in the order in which the program made them, so a batch
-frees each temporary as soon as the program did. One thread sends the batches.
+Operations and frees wait in one queue, in the order in which the program made them. One thread
+takes them out, and sends them as graphs. The session owns every handle, failure and cancellation.
 """
 
-import collections
 import contextlib
+import functools
 import itertools
-import math
-import os
 import queue
 import secrets
 import threading
-import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .._call import LastRun, decode_run
 from ..tensor.errors import Cancelled, DeadlineExceeded, Error, Unavailable
-from ..v1 import resident_pb2, service_pb2
+from ..v1 import resident_pb2
+from ..v1 import service_pb2 as pb
 from ..wire import status
+from . import recording
 from .connection import Connection
-from .streams import cancel_scope
+from .gate import gate
+from .recording import Caller, Recorded, Recording, Stretch, Terms
+from .waiting import Box, Deadline, later
 
-# How long an operation may wait for others to share its message.
-_LINGER_S = 0.05
-# A queue this long is sent at once, and one twice as long makes its producer wait.
-_BATCH_OPERATIONS = 1024
-_BATCH_BYTES = 2 << 20
+# A program that has queued nothing for this long has gone quiet, and all that it queued is sent.
+_QUIET_S = 0.02
+# With this much in the queue, a program waits for the server to catch up.
+_MOST_QUEUED, _MOST_QUEUED_BYTES = 2048, 4 << 20
 _HOLD_CHECK_S = 1.0
 _END_TIMEOUT_S = 2.0
-_CANCEL_CHECK_S = 0.1
 
 
-class Queued(NamedTuple):
-    """An operation, as a serialised Batch of one."""
+class _Claim(weakref.ref[Any]):
+    """Goes into the queue when its handle dies. A finaliser in Python could swallow Ctrl-C."""
 
-    encoded: bytes
-    # What it is and where the program asked for it, for the message if it fails.
-    describe: Callable[[], str]
-    # Which also tells whose it is.
-    last_run: LastRun
-    # The id of its result if it may be cancelled, and otherwise 0.
+    __slots__ = ("number",)
     number: int
+
+
+class _Wait(NamedTuple):
+    box: Box
+    # Whether all that is before it in the queue must have run, or only have left the queue.
+    until_done: bool
 
 
 class Session:
@@ -50,241 +50,209 @@ class Session:
 
     def __init__(self, connection: Connection) -> None:
         self.id = secrets.token_bytes(16)
-        self.pid = os.getpid()
-        self.next_id = itertools.count(1).__next__
         self._connection = connection
-        self._header = service_pb2.Batch(session=self.id, queued=True).SerializeToString()
-        # Operations, ids to free, and events that are set once all before them is done.
-        self._queue: collections.deque[Queued | int | threading.Event] = collections.deque()
-        # True to send now, and False to send soon. A finaliser may interrupt any code, so freeing
-        # takes no lock and uses only this and the deque, which both allow that.
-        self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._awake = False
-        self._sending = False
-        # Set when a batch has left the queue, which can then fill while the server works.
-        self._taken = threading.Event()
-        self._in_flight: list[Queued | list[int]] = []
-        self._room = threading.Lock()
+        self._next_id, self._next_sequence = itertools.count(1), itertools.count(1)
+        self._queue: queue.SimpleQueue[Recorded | _Claim | _Wait] = queue.SimpleQueue()
         self._queued_bytes = 0
-        self._failure: Error | None = None
+        self._hurry: Box = queue.SimpleQueue()
+        self._claims: dict[int, _Claim] = {}
+        # By the id of its first result, each operation that the server has not answered for.
+        self.unfinished: dict[int, Terms] = {}
+        # Each caller's first failure since it last heard of one, and the handles that any spoiled.
+        self._failures: dict[Caller, Error] = {}
+        self._spoiled: dict[int, Error] = {}
+        self._recording, self._has_graphs = Recording(), True
         # Frees whose batch was lost, to go with the next one.
         self._unfreed: list[int] = []
         self._closed = False
         self._hold_lock = threading.Lock()
-        self._hold = self._start_hold()
-        threading.Thread(target=self._serve, name="einwire-queue", daemon=True).start()
+        self._hold: Any = None
+        later(self._serve)
 
-    def enqueue(self, operation: Queued, timeout_s: float | None) -> None:
-        """Queue an operation, after waiting for the server to catch up if the queue is full."""
-        if self._fullness() >= 2:
-            self._taken.clear()
-            self._wake.put(True)
-            if self._fullness() >= 2 and not self._closed and not _wait(self._taken, timeout_s):
-                raise _late(timeout_s, "is still running")
-        with self._room:
-            self._queued_bytes += len(operation.encoded)
-        self._append(operation)
-        if 1 <= self._fullness() and not self._sending:
-            self._wake.put(True)
+    def claim(self, handle: object) -> int:
+        """Return a new id, which is freed when `handle` is collected."""
+        claim = _Claim(handle, self._queue.put)
+        claim.number = number = next(self._next_id)
+        self._claims[number] = claim
+        return number
 
     def free(self, number: int) -> None:
-        """Queue a free. A forked child leaves its parent's tensors alone."""
-        if os.getpid() == self.pid and not self._closed:
-            self._append(number)
+        """Queue a free now. In a forked child, a parent's queue is never read."""
+        if claim := self._claims.get(number):
+            self._queue.put(claim)
 
-    def _fullness(self) -> float:
-        return max(len(self._queue) / _BATCH_OPERATIONS, self._queued_bytes / _BATCH_BYTES)
+    def enqueue(self, operation: Recorded, timeout_s: float | None) -> None:
+        """Queue an operation, after waiting for the server to catch up if the queue is full."""
+        if self._queue.qsize() >= _MOST_QUEUED or self._queued_bytes >= _MOST_QUEUED_BYTES:
+            self._wait(Deadline(timeout_s), "is still running", until_done=False)
+        self._queued_bytes += operation.request.upload_bytes + operation.request.header_bytes
+        self.unfinished[operation.results[0]] = operation.terms
+        self._queue.put(operation)
 
-    def _append(self, item: Queued | int) -> None:
-        self._queue.append(item)
-        if not self._awake:
-            self._awake = True
-            self._wake.put(False)
+    def drain(self, deadline: Deadline, cancelling: Caller | None = None) -> None:
+        """Wait until everything queued so far has run. If cut short, cancel one caller's part."""
+        try:
+            fate = "was cancelled" if cancelling else "is still running"
+            self._wait(deadline, fate, until_done=True)
+        except BaseException:
+            unfinished = self.unfinished.copy().items()
+            if ids := [n for n, x in unfinished if x.caller is cancelling and x.may_cancel]:
+                request = resident_pb2.CancelOperationsRequest(session=self.id, ids=ids)
+                later(functools.partial(self._connection.tell, "CancelOperations", request))
+            raise
 
-    def drain(self, timeout_s: float | None, *, cancelling: LastRun | None = None) -> None:
-        """Wait until everything queued so far has run. If cut short, cancel one thread's part."""
-        if self._queue or self._sending or self._unfreed:
-            done = threading.Event()
-            self._queue.append(done)
-            self._wake.put(True)
-            try:
-                if not self._closed and not _wait(done, timeout_s):
-                    raise _late(timeout_s, "was cancelled" if cancelling else "is still running")
-            except BaseException:
-                if cancelling:
-                    self._cancel(cancelling)
-                raise
+    def _wait(self, deadline: Deadline, fate: str, *, until_done: bool) -> None:
+        wait = _Wait(queue.SimpleQueue(), until_done)
+        self._queue.put(wait)
+        self._hurry.put(None)
+        try:
+            if not self._closed:
+                deadline.take(wait.box)
+        except DeadlineExceeded:
+            late = f"queued work took longer than {deadline.timeout_s:g} s; it {fate}"
+            raise DeadlineExceeded(late) from None
         if self._closed:
             raise Unavailable("this client is closed")
 
-    def _cancel(self, owner: LastRun) -> None:
-        # In this order, an operation that is leaving the queue just now is seen at least once.
-        items = [*self._queue.copy(), *self._in_flight]
-        ids = [
-            x.number for x in items if isinstance(x, Queued) and x.last_run is owner and x.number
-        ]
-        request = resident_pb2.CancelOperationsRequest(session=self.id, ids=ids)
-        with contextlib.suppress(Error, ValueError):
-            self._connection.ask("CancelOperations", request, _END_TIMEOUT_S)
-
-    def raise_failure(self) -> None:
-        """Raise the first error that queued operations have met since the last time."""
-        with self._room:
-            failure, self._failure = self._failure, None
-        if failure:
+    def raise_failure(self, caller: Caller, reading: Iterable[int] | None) -> None:
+        """Raise a caller's failure, or else that behind a handle, or with no handles anyone's."""
+        callers = [caller, *(self._failures.copy() if reading is None else ())]
+        failures = itertools.chain(
+            (self._failures.pop(each, None) for each in callers),
+            map(self._spoiled.get, reading or ()),
+        )
+        if failure := next(filter(None, failures), None):
             # A copy: an error that its own frame refers to would keep the caller's tensors alive.
             raise type(failure)(*failure.args)
 
     def _serve(self) -> None:
         while not self._closed:
-            with contextlib.suppress(queue.Empty):
-                self._linger(urgent=self._wake.get(timeout=_HOLD_CHECK_S))
-            self._awake = False
-            with self._hold_lock:
-                if self._hold.done() and not self._closed:
-                    self._hold = self._start_hold()
-            self._sending = True
-            if self._queue:
-                self._send_batch()
-            self._sending = False
-            if self._queue:
-                self._wake.put(self._is_urgent())
-            else:
-                self._taken.set()
-        self._taken.set()
-        while self._queue:
-            if isinstance(item := self._queue.popleft(), threading.Event):
-                item.set()
+            self._keep_hold()
+            waits = self._take(*self._gather())
+            for stretches in self._recording.batches():
+                self._send(stretches)
+            for wait in waits:
+                wait.box.put(True)
+        while not self._queue.empty():
+            if isinstance(item := self._queue.get(), _Wait):
+                item.box.put(True)
 
-    def _is_urgent(self) -> bool:
-        waited_for = any(isinstance(item, threading.Event) for item in self._queue.copy())
-        return waited_for or self._fullness() >= 1
-
-    def _linger(self, *, urgent: bool) -> None:
-        """Wait for more to send, and take every signal. It ends by raising `queue.Empty`."""
-        deadline = time.monotonic() + _LINGER_S
-        while not urgent and (left := deadline - time.monotonic()) > 0:
-            urgent = self._wake.get(timeout=left)
-        # What follows sends whatever the remaining signals were about, or signals again.
-        while True:
-            self._wake.get_nowait()
-
-    def _send_batch(self) -> None:
-        sent = self._in_flight = []
-        events, size = [], 0
-        self._queue.extendleft(self._unfreed)
-        self._unfreed.clear()
-        while self._queue and len(sent) < 4 * _BATCH_OPERATIONS and size < _BATCH_BYTES:
-            item = self._queue.popleft()
-            if isinstance(item, threading.Event):
-                events.append(item)
-            elif isinstance(item, Queued):
-                sent.append(item)
-                size += len(item.encoded)
-                with self._room:
-                    self._queued_bytes -= len(item.encoded)
-            else:
-                if not sent or isinstance(sent[-1], Queued):
-                    sent.append([])
-                sent[-1].append(item)  # type: ignore[union-attr]
-                size += 10
+    def _gather(self) -> tuple[list[Recorded | _Claim | _Wait], bool]:
+        """Wait for work, and then for more. Return it, and whether the program has gone quiet."""
+        items, is_quiet = [], False
         try:
-            if sent:
-                self._exchange(sent)
-        except (Error, ValueError) as error:  # The latter if the channel was closed meanwhile.
-            self._lose(sent, error if isinstance(error, Error) else Unavailable(str(error)))
-            self._taken.set()
-        finally:
-            self._in_flight = []
-            for event in events:
-                event.set()
+            if not self._recording.open.operations:
+                items.append(self._queue.get(timeout=_HOLD_CHECK_S))
+            self._hurry.get(timeout=_QUIET_S)
+        except queue.Empty:
+            is_quiet = self._queue.empty()
+        while not self._hurry.empty():
+            self._hurry.get()
+        self._queued_bytes = 0
+        return items + [self._queue.get() for _ in range(self._queue.qsize())], is_quiet
 
-    def _exchange(self, sent: list[Queued | list[int]]) -> None:
-        parts = [item.encoded if isinstance(item, Queued) else _freeing(item) for item in sent]
-        with self._connection.lend_stream(None) as stream:
-            stream.send(b"".join([self._header, *parts]))
-            self._taken.set()
-            result = stream.result()
-        runs = {}
-        for outcome in result.outcomes:
-            operation = sent[outcome.operation]
-            assert isinstance(operation, Queued)
-            if outcome.code == Cancelled.code.value[0]:
-                continue  # The wait that cancelled it has already raised.
-            if outcome.code:
-                self._fail(
-                    status.error_numbered(
-                        outcome.code, f"{operation.describe()}: {outcome.message}"
-                    )
+    def _take(self, items: Sequence[Recorded | _Claim | _Wait], is_quiet: bool) -> list[_Wait]:
+        """Record what was queued, and return the waits that end once that has run."""
+        record, waits = self._recording, []
+        while self._unfreed:
+            record.free(self._unfreed.pop())
+        for item in items:
+            if isinstance(item, Recorded):
+                record.add(item)
+            elif isinstance(item, _Claim):
+                if self._claims.pop(item.number, None):
+                    record.free(item.number)
+            elif item.until_done:
+                record.cut()
+                waits.append(item)
+            else:
+                item.box.put(True)
+        if is_quiet or not record.open.operations:
+            record.cut()
+        return waits
+
+    def _send(self, stretches: list[Stretch]) -> None:
+        operations = [operation for stretch in stretches for operation in stretch.operations]
+        try:
+            self._note(operations, self._exchange(stretches))
+        except Exception as error:  # Any part of the batch may have run, on any server.
+            lost = error if isinstance(error, Error) else Unavailable(f"it was lost: {error!r}")
+            for operation in {x.terms.caller: x for x in reversed(operations)}.values():
+                self._failures.setdefault(
+                    operation.terms.caller, type(lost)(f"{operation}: {lost}")
                 )
-            else:
-                runs[operation.last_run] = outcome
-        for last_run, outcome in runs.items():
-            last_run.run = decode_run(outcome.run)
+            self._unfreed += [number for stretch in stretches for number in stretch.frees]
+            self._recording.graph_ids.clear()
+            self._has_graphs = True
+        for operation in operations:
+            del self.unfinished[operation.results[0]]
+        for stretch in stretches if self._spoiled else ():
+            for number in stretch.frees:
+                self._spoiled.pop(number, None)
 
-    def _lose(self, sent: list[Queued | list[int]], error: Error) -> None:
-        """Report a batch of which any part may have run, and keep its frees for the next one."""
-        for item in sent:
-            if isinstance(item, Queued):
-                self._fail(type(error)(f"{item.describe()}: {error}"))
-            else:
-                self._unfreed += item
+    def _exchange(self, stretches: list[Stretch]) -> list[tuple[Recorded, pb.Outcome]]:
+        """Run a batch, in a form that the server can read."""
+        as_graphs, was_forgotten = self._has_graphs, False
+        while True:
+            batch = pb.Batch(session=self.id, queued=True, sequence=next(self._next_sequence))
+            fill = self._recording.as_graphs if as_graphs else recording.as_operations
+            positions = fill(stretches, batch)
+            with gate, self._connection.lend_stream(Deadline(None)) as stream:
+                stream.send(batch.SerializeToString())
+                result = stream.result()
+            if not as_graphs or result.graph_status == pb.GRAPH_STATUS_RAN:
+                return [(x, each) for each in result.outcomes if (x := positions[each.operation])]
+            self._recording.graph_ids.clear()
+            self._has_graphs = result.graph_status != pb.GRAPH_STATUS_UNSPECIFIED
+            as_graphs = result.graph_status == pb.GRAPH_STATUS_FORGOTTEN and not was_forgotten
+            was_forgotten = True
 
-    def _fail(self, error: Error) -> None:
-        with self._room:
-            self._failure = self._failure or error
+    def _note(self, sent: list[Recorded], outcomes: list[tuple[Recorded, pb.Outcome]]) -> None:
+        """File each report with its caller, and mark the values that depend on a failure."""
+        causes: dict[int, Error] = {}
+        for operation, outcome in outcomes:
+            if not outcome.code:
+                operation.terms.caller.last_run[0] = outcome.run
+            elif outcome.code != Cancelled.code.value[0]:  # The wait that cancelled it has raised.
+                message = f"{operation}: {outcome.message}"
+                error = status.error_numbered(outcome.code, message, outcome.reason)
+                self._failures.setdefault(operation.terms.caller, error)
+                name = operation.request.operation.name
+                cause = f"an operand could not be computed, as {name} failed: {error}"
+                causes[id(operation)] = type(error)(cause)
+        for operation in sent if causes or self._spoiled else ():
+            inherited = (self._spoiled.get(key) for key in operation.operands if type(key) is int)
+            if spoiling := next(filter(None, inherited), causes.get(id(operation))):
+                self._spoiled.update(dict.fromkeys(operation.results, spoiling))
 
-    def _start_hold(self) -> Any:
-        return self._connection.start(
-            "HoldSession", resident_pb2.HoldSessionRequest(session=self.id)
-        )
+    def _keep_hold(self) -> None:
+        # If no call can start, the next batch says why.
+        with self._hold_lock, contextlib.suppress(Exception):
+            if not self._closed and (self._hold is None or self._hold.done()):
+                request = resident_pb2.HoldSessionRequest(session=self.id)
+                self._hold = self._connection.start("HoldSession", request)
 
     def pause(self) -> None:
         """Finish queued work, which a child may need, and leave no call open across a fork."""
         with contextlib.suppress(Error):
-            self.drain(None)
+            self.drain(Deadline(None))
         self._hold_lock.acquire()
-        self._hold.cancel()
+        if self._hold:
+            self._hold.cancel()
 
     def resume(self) -> None:
         """Hold the session again, in the parent, before the server's patience runs out."""
-        try:
-            if not self._closed:
-                self._hold = self._start_hold()
-        finally:
-            self._hold_lock.release()
+        self._hold_lock.release()
+        self._keep_hold()
 
     def close(self) -> None:
         """Drop queued work, and free every tensor."""
         with self._hold_lock:
             self._closed = True
-        self._wake.put(True)
+        self._queue.put(_Wait(queue.SimpleQueue(), until_done=False))
+        self._hurry.put(None)
+        request = resident_pb2.EndSessionRequest(session=self.id)
         with contextlib.suppress(Error):
-            self._connection.ask(
-                "EndSession", resident_pb2.EndSessionRequest(session=self.id), _END_TIMEOUT_S
-            )
-        self._hold.cancel()
-
-
-def _late(timeout_s: float | None, fate: str) -> DeadlineExceeded:
-    return DeadlineExceeded(f"queued work took longer than {timeout_s:g} s; it {fate}")
-
-
-def _freeing(ids: list[int]) -> bytes:
-    batch = service_pb2.Batch()
-    batch.operations.add().free.ids.extend(ids)
-    return batch.SerializeToString()
-
-
-def _wait(event: threading.Event, timeout_s: float | None) -> bool:
-    """As `event.wait`, but raise if the asyncio task that waits is cancelled."""
-    scope = cancel_scope.get()
-    if scope is None:
-        return event.wait(timeout_s)
-    deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
-    while not event.wait(min(_CANCEL_CHECK_S, max(deadline - time.monotonic(), 0))):
-        if scope.cancelled:
-            raise Cancelled("the call was cancelled")
-        if time.monotonic() >= deadline:
-            return False
-    return True
+            self._connection.ask("EndSession", request, Deadline(_END_TIMEOUT_S))
+        if self._hold:
+            self._hold.cancel()

@@ -1,4 +1,4 @@
-"""The rules of D = alpha·A·B + beta·C, and of its special case, the multiply-add."""
+"""The rules of einsum, of D = alpha·A·B + beta·C, and of its special case, the multiply-add."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from . import precision, subscripts
 from .descriptor import Descriptor
 from .dtypes import DType
 from .errors import InvalidArgument, quoted
+from .path import Path, Search, check_path
 from .precision import Precision
 from .subscripts import Equation, Notation
 
@@ -14,26 +15,55 @@ CONTRACT_NAMES = ("A", "B", "C")
 MULTIPLY_ADD_NAMES = ("the matrix", "the vector", "the bias")
 
 
+class Update(NamedTuple):
+    """What turns the factors' product into alpha·A·B + beta·C. C is the operand after them."""
+
+    alpha: complex = 1
+    beta: complex = 0
+    # One for each factor.
+    conjugate: tuple[bool, ...] = (False, False)
+
+
 class Contraction(NamedTuple):
-    """A checked contraction. The equation's inputs are A, B and, if it was given, C."""
+    """The checked attributes of a contraction."""
 
     equation: Equation
     precision: Precision
-    alpha: complex
-    beta: complex
+    # The compute type that was asked for.
+    compute: str | None
+    optimize: Search | Path = Search.AUTO
+    update: Update | None = None
+    # 0 means the server's limit.
+    memory_limit_bytes: int = 0
 
 
-def resolve(
+def einsum(
+    notation: Notation,
+    operands: Sequence[Descriptor],
+    dtype: DType | None,
+    compute: str | None,
+    optimize: Search | Path,
+) -> Contraction:
+    """Check an einsum's modes, types and path."""
+    equation = subscripts.resolve(notation, [operand.sizes for operand in operands])
+    types = precision.of_einsum([operand.dtype for operand in operands], dtype, compute)
+    if not isinstance(optimize, Search):
+        check_path(optimize, len(operands))
+    return Contraction(equation, types, compute, optimize)
+
+
+def contract(
     notation: Notation,
     operands: Sequence[Descriptor],
     names: Sequence[str],
     *,
     alpha: complex = 1,
     beta: complex | None = None,
+    conjugate: tuple[bool, bool] = (False, False),
     dtype: DType | None,
     compute: str | None,
 ) -> Contraction:
-    """Check a contraction's modes, types and scalars."""
+    """Check the modes, types and scalars of a contraction of A, B and perhaps C."""
     shapes = [operand.sizes for operand in operands]
     equation = subscripts.resolve(notation, shapes, names[: len(operands)])
     a_modes, b_modes, *rest = equation.inputs
@@ -52,12 +82,9 @@ def resolve(
         raise InvalidArgument(f"beta is {quoted(beta)} but there is no C; give C, or a beta of 0")
     a, b, *c = (operand.dtype for operand in operands)
     types = precision.of_contract(a, b, c[0] if c else None, dtype, compute, (alpha, beta))
-    return Contraction(
-        equation,
-        types,
-        precision.held_scalar(alpha, types, "alpha"),
-        precision.held_scalar(beta, types, "beta"),
-    )
+    alpha = precision.held_scalar(alpha, types, "alpha")
+    beta = precision.held_scalar(beta, types, "beta")
+    return Contraction(equation, types, compute, update=Update(alpha, beta, conjugate))
 
 
 def multiply_add_notation(

@@ -73,6 +73,12 @@ def _naturals(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:
     return numbers
 
 
+@functools.lru_cache(maxsize=4096)
+def type_of(dtype: DType, sizes: tuple[int, ...]) -> Descriptor:
+    """Return a descriptor with no layout. Equal ones are mostly one object, and compare at once."""
+    return Descriptor(dtype, sizes)
+
+
 def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
     """Return the strides of a dense tensor whose last axis varies fastest."""
     strides = [1] * len(sizes)
@@ -94,6 +100,7 @@ def reach(descriptor: Descriptor) -> int:
     return 1 + sum((size - 1) * stride for size, stride in axes)
 
 
+@functools.lru_cache(maxsize=4096)
 def memory_bytes(descriptor: Descriptor) -> int:
     """As `min_bytes`, but in memory, where a type under 8 bits takes a byte an element."""
     return reach(descriptor) * descriptor.dtype.itemsize

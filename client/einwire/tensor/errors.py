@@ -9,6 +9,8 @@ class Error(Exception):
     """The base of every einwire error. Raised itself for a fault inside the server."""
 
     code: ClassVar[StatusCode] = StatusCode.INTERNAL
+    # Tells apart the classes that share a code.
+    _reason: ClassVar[str] = ""
 
 
 class InvalidArgument(Error, ValueError):
@@ -20,9 +22,13 @@ class InvalidArgument(Error, ValueError):
 class InvalidType(InvalidArgument, TypeError):
     """An `InvalidArgument` for which NumPy raises `TypeError`, so that its handlers still work."""
 
+    _reason = "INVALID_TYPE"
+
 
 class InvalidIndex(InvalidArgument, IndexError):
     """An `InvalidArgument` for which NumPy raises `IndexError`."""
+
+    _reason = "INVALID_INDEX"
 
 
 class Unsupported(Error):

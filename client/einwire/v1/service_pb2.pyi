@@ -16,6 +16,13 @@ class PathSearch(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PATH_SEARCH_GREEDY: _ClassVar[PathSearch]
     PATH_SEARCH_OPTIMAL: _ClassVar[PathSearch]
 
+class GraphStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    GRAPH_STATUS_UNSPECIFIED: _ClassVar[GraphStatus]
+    GRAPH_STATUS_RAN: _ClassVar[GraphStatus]
+    GRAPH_STATUS_FORGOTTEN: _ClassVar[GraphStatus]
+    GRAPH_STATUS_UNSUPPORTED: _ClassVar[GraphStatus]
+
 class SharedMemoryStep(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     SHARED_MEMORY_STEP_UNSPECIFIED: _ClassVar[SharedMemoryStep]
@@ -24,6 +31,10 @@ class SharedMemoryStep(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
 PATH_SEARCH_UNSPECIFIED: PathSearch
 PATH_SEARCH_GREEDY: PathSearch
 PATH_SEARCH_OPTIMAL: PathSearch
+GRAPH_STATUS_UNSPECIFIED: GraphStatus
+GRAPH_STATUS_RAN: GraphStatus
+GRAPH_STATUS_FORGOTTEN: GraphStatus
+GRAPH_STATUS_UNSUPPORTED: GraphStatus
 SHARED_MEMORY_STEP_UNSPECIFIED: SharedMemoryStep
 SHARED_MEMORY_STEP_ASK: SharedMemoryStep
 SHARED_MEMORY_STEP_CONNECTED: SharedMemoryStep
@@ -192,8 +203,48 @@ class Operation(_message.Message):
     timeout_seconds: float
     def __init__(self, einsum: _Optional[_Union[EinsumRequest, _Mapping]] = ..., contract: _Optional[_Union[ContractRequest, _Mapping]] = ..., multiply_add: _Optional[_Union[MultiplyAddRequest, _Mapping]] = ..., apply: _Optional[_Union[Apply, _Mapping]] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., keep_as: _Optional[int] = ..., store_as: _Optional[str] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
 
+class Graph(_message.Message):
+    __slots__ = ("inputs", "nodes", "outputs")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorDescriptor]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    outputs: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorDescriptor, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Node(_message.Message):
+    __slots__ = ("operation", "operands")
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    operation: Operation
+    operands: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, operation: _Optional[_Union[Operation, _Mapping]] = ..., operands: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class GraphCall(_message.Message):
+    __slots__ = ("graph_id", "graph", "inputs", "tensors", "starts", "keep_as", "free", "timeout_seconds", "cancel_id")
+    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_AS_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_ID_FIELD_NUMBER: _ClassVar[int]
+    graph_id: int
+    graph: Graph
+    inputs: _containers.RepeatedScalarFieldContainer[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    starts: _containers.RepeatedScalarFieldContainer[int]
+    keep_as: _containers.RepeatedScalarFieldContainer[int]
+    free: _containers.RepeatedScalarFieldContainer[int]
+    timeout_seconds: float
+    cancel_id: int
+    def __init__(self, graph_id: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., inputs: _Optional[_Iterable[int]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., starts: _Optional[_Iterable[int]] = ..., keep_as: _Optional[_Iterable[int]] = ..., free: _Optional[_Iterable[int]] = ..., timeout_seconds: _Optional[float] = ..., cancel_id: _Optional[int] = ...) -> None: ...
+
 class Batch(_message.Message):
-    __slots__ = ("operations", "timeout_seconds", "session", "queued", "report_admission", "report_progress", "shared_memory")
+    __slots__ = ("operations", "timeout_seconds", "session", "queued", "report_admission", "report_progress", "shared_memory", "graph_calls", "sequence")
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +252,8 @@ class Batch(_message.Message):
     REPORT_ADMISSION_FIELD_NUMBER: _ClassVar[int]
     REPORT_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_CALLS_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     operations: _containers.RepeatedCompositeFieldContainer[Operation]
     timeout_seconds: float
     session: bytes
@@ -208,7 +261,9 @@ class Batch(_message.Message):
     report_admission: bool
     report_progress: bool
     shared_memory: SharedMemoryStep
-    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., timeout_seconds: _Optional[float] = ..., session: _Optional[bytes] = ..., queued: bool = ..., report_admission: bool = ..., report_progress: bool = ..., shared_memory: _Optional[_Union[SharedMemoryStep, str]] = ...) -> None: ...
+    graph_calls: _containers.RepeatedCompositeFieldContainer[GraphCall]
+    sequence: int
+    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., timeout_seconds: _Optional[float] = ..., session: _Optional[bytes] = ..., queued: bool = ..., report_admission: bool = ..., report_progress: bool = ..., shared_memory: _Optional[_Union[SharedMemoryStep, str]] = ..., graph_calls: _Optional[_Iterable[_Union[GraphCall, _Mapping]]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class SharedMemoryOffer(_message.Message):
     __slots__ = ("socket_id", "ticket")
@@ -235,32 +290,36 @@ class ExchangeRequest(_message.Message):
     def __init__(self, batch: _Optional[_Union[Batch, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("tensor", "run", "outcomes", "admitted", "progress", "shared_memory")
+    __slots__ = ("tensor", "run", "outcomes", "admitted", "progress", "shared_memory", "graph_status")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     ADMITTED_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_STATUS_FIELD_NUMBER: _ClassVar[int]
     tensor: _tensor_pb2.Tensor
     run: Run
     outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
     admitted: bool
     progress: Progress
     shared_memory: SharedMemoryOffer
-    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., admitted: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ...) -> None: ...
+    graph_status: GraphStatus
+    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., admitted: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ..., graph_status: _Optional[_Union[GraphStatus, str]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("operation", "run", "code", "message")
+    __slots__ = ("operation", "run", "code", "message", "reason")
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     operation: int
     run: Run
     code: int
     message: str
-    def __init__(self, operation: _Optional[int] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+    reason: str
+    def __init__(self, operation: _Optional[int] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
     __slots__ = ("result", "chunk")

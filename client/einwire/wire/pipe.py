@@ -55,6 +55,13 @@ class Pipe:
         self._ours, self._theirs = slots[serving::2], slots[not serving :: 2]
         self._sent_count, self._free_count = 0, _SLOT_COUNT
 
+    def set_timeout(self, seconds: float | None) -> None:
+        """Let each wait last this long, and then end as if the other end had closed."""
+        if seconds != self._records.gettimeout():
+            self._records.settimeout(seconds)
+        if seconds != self._credits.gettimeout():
+            self._credits.settimeout(seconds)
+
     def send(self, header: bytes, pieces: Iterable[Bytes]) -> Iterator[bytes]:
         """Send a header and the bytes after it. Yields nothing of use, once for each slot."""
         lead: list[Bytes] = [_RECORD.pack(_HEADER, len(header)), header]

@@ -1,11 +1,15 @@
 """Errors to and from gRPC statuses."""
 
+from typing import Any
+
 import grpc
 
 from ..tensor import errors
 
-_CLASSES: dict[grpc.StatusCode, type[errors.Error]] = {
-    error.code: error for error in errors.Error.__subclasses__()
+REASON_KEY = "einwire-reason"
+_CLASSES = {
+    (error.code.value[0], error._reason): error
+    for error in (*errors.Error.__subclasses__(), *errors.InvalidArgument.__subclasses__())
 }
 # gRPC percent-encodes the text, which can triple it, and loses statuses longer than 8 KiB.
 _DETAILS_LIMIT_BYTES = 1300
@@ -27,10 +31,13 @@ def error_from(failure: grpc.RpcError, address: str) -> errors.Error:
         details = f"the einwire server at {address} is unavailable: {details}"
         if "failed to connect" in details and "Socket closed" in details:
             details += "; it may want TLS, or a client certificate that it trusts"
-    return _CLASSES.get(code, errors.Error)(details)
+    metadata: Any = failure.trailing_metadata() or ()
+    return error_numbered(code.value[0], details, dict(metadata).get(REASON_KEY, ""))
 
 
-def error_numbered(code: int, details: str) -> errors.Error:
+def error_numbered(code: int, details: str, reason: str = "") -> errors.Error:
     """Return the error for a status code given by its number."""
-    found = (error for status, error in _CLASSES.items() if status.value[0] == code)
-    return next(found, errors.Error)(details)
+    kind = _CLASSES.get((code, reason)) or _CLASSES.get((code, ""), errors.Error)
+    if kind is errors.Unsupported and "there is no function" in details:
+        details += "; upgrade the server"
+    return kind(details)

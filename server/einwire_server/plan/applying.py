@@ -22,9 +22,16 @@ from .steps import Op, Plan, Stage, View
 
 def plan(problem: Applied, engine: Engine) -> Plan:
     """Return the steps for a function. Where a view will do, there are none."""
-    types = [operand.dtype for operand in problem.operands]
-    support.check_types([*types, problem.result.dtype], engine)
-    return _Planner(problem, engine).plan()
+    operation = problem.operation
+    support.check_types([x.dtype for x in (*operation.operands, *operation.results)], engine)
+    lowering = Lowering(engine, {}, map(memory_bytes, problem.operands))
+    plans = [_Planner(problem, lowering, at).plan() for at in range(len(operation.results))]
+    return Plan(
+        tuple(stage for each in plans for stage in each.stages),
+        tuple(each.result for each in plans),
+        sum(each.work_bytes for each in plans),
+        sum(each.seconds for each in plans),
+    )
 
 
 def _moved_as(dtype: DType) -> DType:
@@ -34,15 +41,17 @@ def _moved_as(dtype: DType) -> DType:
 class _Planner:
     """Mode i is the result's axis i. Axes that the result lacks get modes after those."""
 
-    def __init__(self, problem: Applied, engine: Engine) -> None:
-        self._problem, self._engine = problem, engine
-        self._function, self._operands, self._parameters, _ = problem.call
-        self._shape, self._dtype = problem.result.sizes, _moved_as(problem.result.dtype)
+    def __init__(self, problem: Applied, lowering: Lowering, number: int) -> None:
+        """It plans the result of this number."""
+        self._problem, self._lowering, self._engine = problem, lowering, lowering.engine
+        self._operation = operation = problem.operation
+        self._function = operation.row.parts[number] if operation.row.parts else operation.name
+        self._operands, self._parameters = problem.operands, operation.attributes.integers
+        self._result = operation.results[number]
+        self._shape, self._dtype = self._result.sizes, _moved_as(self._result.dtype)
         self._modes = tuple(range(len(self._shape)))
-        self._lowering = Lowering(
-            engine, dict(enumerate(self._shape)), map(memory_bytes, self._operands)
-        )
-        self._sizes = self._lowering.sizes
+        self._sizes = lowering.sizes
+        self._sizes.update(enumerate(self._shape))
         self._output = self._varying(self._modes)
 
     def plan(self) -> Plan:
@@ -57,15 +66,13 @@ class _Planner:
         strides = tuple(tensor.strides.get(mode, 0) for mode in self._modes)
         if 0 in self._shape or tensor.strides == dense(self._output, self._sizes):
             strides = row_major(self._shape)
-        result = View(
-            tensor.buffer, self._problem.result.dtype, tensor.offset, self._shape, strides
-        )
+        result = View(tensor.buffer, self._result.dtype, tensor.offset, self._shape, strides)
         return Plan(stages, (result,), work_bytes, route.seconds)
 
     def _finish(self, route: Route) -> Route:
         """Make the result dense, unless it stays on the server, where any strides will do."""
         tensor, order = route.tensor, self._output
-        if self._problem.any_layout:
+        if self._operation.any_layout:
             order = (*(mode for mode in order if mode not in tensor.strides), *tensor.order)
         if tensor.dtype == self._dtype and (
             self._problem.kept or tensor.strides == dense(order, self._sizes)
@@ -160,7 +167,9 @@ class _Planner:
     def _loop(self, op: Op, routes: Sequence[Route], types: Sequence[DType]) -> Route:
         sources = [route.tensor for route in routes]
         modes = tuple(m for m in self._output if any(m in source.strides for source in sources))
-        goal = Goal(modes, self._dtype, fixed=not (self._problem.kept or self._problem.any_layout))
+        goal = Goal(
+            modes, self._dtype, fixed=not (self._problem.kept or self._operation.any_layout)
+        )
         outcomes = []
         for recipe in recipes.loops(sources, goal, types, self._sizes):
             target = self._lowering.new_tensor(

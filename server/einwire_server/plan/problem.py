@@ -1,22 +1,16 @@
 """What the planner is asked. Hashable, as it is the key of the plan cache."""
 
+import functools
 from dataclasses import dataclass
 
-from einwire.tensor.descriptor import Descriptor
-from einwire.tensor.functions import Application
+from einwire.graph.table import Kind, Operation
+from einwire.tensor.contraction import Update as Update
+from einwire.tensor.descriptor import Descriptor, row_major
 from einwire.tensor.path import Path, Search
 from einwire.tensor.precision import Precision
 from einwire.tensor.subscripts import Equation
 
-
-@dataclass(frozen=True, slots=True)
-class Update:
-    """What turns the factors' product into alpha·A·B + beta·C. C is the operand after them."""
-
-    alpha: complex = 1
-    beta: complex = 0
-    # One for each factor.
-    conjugate: tuple[bool, ...] = (False, False)
+from .steps import View
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +43,24 @@ class Problem:
 class Applied:
     """A checked call of any other function, without its data."""
 
-    call: Application
-    result: Descriptor
-    # Whether the result stays on the server, where it may be a view with any strides.
+    operation: Operation
+    operands: tuple[Descriptor, ...]
+    # Whether the results stay on the server, where they may be views with any strides.
     kept: bool
-    any_layout: bool
 
-    @property
-    def operands(self) -> tuple[Descriptor, ...]:
-        """The layout of each operand."""
-        return self.call.operands
+
+def problem_of(
+    operation: Operation, layouts: tuple[Descriptor, ...], *, kept: bool
+) -> Problem | Applied:
+    """Return what to plan for an operation whose operands lie like this."""
+    if operation.row.kind is not Kind.CONTRACTION:
+        return Applied(operation, layouts, kept)
+    equation, precision, _, optimize, update, _ = operation.attributes
+    return Problem(equation, layouts, precision, operation.any_layout, optimize, update)
+
+
+@functools.lru_cache(4096)
+def descriptor_of(view: View) -> Descriptor:
+    """Return the layout of a plan's result."""
+    strides = None if view.strides == row_major(view.sizes) else view.strides
+    return Descriptor(view.dtype, view.sizes, strides)

@@ -10,7 +10,7 @@ import grpc
 
 from einwire.tensor.errors import Error, Unavailable
 
-from ..runtime.residents import InheritedFailure
+from ..runtime.failures import InheritedFailure
 
 _log = logging.getLogger(__name__)
 

@@ -1,7 +1,8 @@
 """The replies to capability queries, from the table that the planner reads."""
 
 import einwire
-from einwire.tensor import dtypes, functions, precision
+from einwire.graph import table
+from einwire.tensor import dtypes, precision
 from einwire.tensor.errors import Error
 from einwire.v1 import capabilities_pb2 as pb
 from einwire.wire import messages
@@ -40,7 +41,7 @@ def describe(backend: Backend, limits: pb.Limits) -> pb.GetCapabilitiesResponse:
         ],
         limits=limits,
         notes=backend.notes,
-        functions=list(functions.TABLE),
+        functions=table.FUNCTIONS,
     )
 
 

@@ -3,45 +3,41 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent import futures
+from collections.abc import Iterable, Iterator
 
 import grpc
 
+from einwire.tensor.descriptor import Descriptor
 from einwire.tensor.errors import Cancelled, InvalidArgument
 from einwire.v1 import service_pb2 as pb
 from einwire.v1.tensor_pb2 import Tensor
 from einwire.wire import messages, pipe, settings
-from einwire.wire.frames import CHUNK_BYTES, FrameReader
+from einwire.wire.frames import CHUNK_BYTES, Bytes
 
-from ..plan.sliced.parts import SlicedPlan
-from ..plan.steps import View
-from ..runtime.control import Control
-from ..runtime.output import Output, descriptor_of
-from ..runtime.residents import InheritedFailure, Resident, Session
-from ..runtime.runner import Admitted, Source
-from . import failures
+from ..runtime.control import Control, seconds_of
+from ..runtime.residents import Session, Store
+from ..runtime.runner import Output, Runner, Transit
+from . import failures, requests
 from .calls import Calls
 from .channel import Channel
-from .operations import Operations, is_kept, pieces_of, run_of
-from .preparing import Prepared, Preparer
+from .queued import Queues
 from .watchdog import Transfer, Watchdog
 
 # What gRPC holds of a long transfer: its window, and copies of the chunk at hand.
 _TRANSIT_BYTES = settings.WINDOW_BYTES + 3 * CHUNK_BYTES
 # Shared memory lies outside the budget, so it takes at most this share of that again.
 _PIPES_SHARE = 1 / 16
-_PROGRESS_S = 0.2
 _ADMITTED = pb.Result(admitted=True).SerializeToString()
+_NOTHING = contextlib.nullcontext()
 
 
 class Exchange:
     """Serves streams of batches."""
 
-    def __init__(self, operations: Operations, calls: Calls, watchdog: Watchdog) -> None:
-        self._operations, self._calls, self._watchdog = operations, calls, watchdog
-        self._preparer = Preparer(operations)
-        share = operations.runner.host_budget.limit_bytes * _PIPES_SHARE
+    def __init__(self, runner: Runner, store: Store, calls: Calls, watchdog: Watchdog) -> None:
+        self._runner, self._store, self._calls, self._watchdog = runner, store, calls, watchdog
+        self._queues = Queues(runner, store)
+        share = runner.host_budget.limit_bytes * _PIPES_SHARE
         self._pipes = threading.Semaphore(min(max(int(share / pipe.MEMORY_BYTES), 2), 64))
 
     def serve(self, incoming: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
@@ -61,146 +57,83 @@ class Exchange:
             yield from channel.share_memory(batch.shared_memory)
             return
         channel.withdraw_offer()
+        control = Control(channel.context.is_active, seconds_of(batch.timeout_seconds))
+        has_session = batch.session or batch.queued
         with (
             self._calls.one("Exchange"),
-            self._operations.store.using(batch.session)
-            if batch.session or batch.queued
-            else contextlib.nullcontext() as session,
+            self._store.using(batch.session) if has_session else _NOTHING as session,
+            self._watchdog.watch(control, channel.context.cancel) as transfer,
         ):
-            control = Control(channel.context.is_active, _seconds(batch.timeout_seconds))
             try:
                 if session and batch.queued:
-                    result = self._run_queued(batch, session, control)
-                    with self._watchdog.watch(control, channel.context.cancel) as transfer:
-                        yield from transfer.track(channel.send(result.SerializeToString(), ()))
+                    result = self._queues.run(batch, session, control)
+                    yield from transfer.track(channel.send(result.SerializeToString(), ()))
                     return
-                for number, operation in enumerate(batch.operations, 1):
-                    is_last = number == len(batch.operations)
-                    yield from self._reply(operation, batch, session, channel, control, is_last)
+                if batch.graph_calls:
+                    raise InvalidArgument("graph calls belong in a queued batch")
+                for number in range(len(batch.operations)):
+                    yield from self._reply(batch, number, session, channel, transfer)
             except pipe.Broken:
                 raise Cancelled("the client closed its shared memory") from None
 
     def _reply(
         self,
-        operation: pb.Operation,
         batch: pb.Batch,
+        number: int,
         session: Session | None,
         channel: Channel,
-        control: Control,
-        is_last: bool,
+        transfer: Transfer,
     ) -> Iterator[bytes]:
-        prepared, residents = self._preparer.prepare(operation, batch.session, session, control)
-        job = prepared.job
-        moved = 0 if channel.is_shared else max(job.sent_bytes, job.result_bytes)
-        unasked = job.sent_bytes - prepared.streamed_bytes * batch.report_admission
-        buffered = min(unasked, moved, settings.WINDOW_BYTES + CHUNK_BYTES)
-        with (
-            self._operations.runner.admit(
-                job, control, min(3 * moved, _TRANSIT_BYTES), buffered
-            ) as call,
-            self._watchdog.watch(control, channel.context.cancel) as transfer,
-        ):
-            if batch.report_admission:
-                yield from transfer.track(channel.send(_ADMITTED, ()))
-            call.receive(_operands(prepared, residents, channel.reader, transfer))
-            if is_last:
+        operation, control, streamed = batch.operations[number], transfer.control, list[int]()
+        is_last = number == len(batch.operations) - 1
+
+        def receive(byte_count: int, name: str, place: int) -> Iterator[Bytes]:
+            yield from transfer.track(channel.reader.read(byte_count, name))
+            if is_last and place == len(streamed):
                 channel.reader.check_drained()
-            if batch.report_progress and isinstance(job.plan, SlicedPlan):
-                output = yield from _reporting(call, control, channel, transfer)
-            else:
-                output = call.compute()
-            result = pb.Result(tensor=_announced(output.plan.result, job.kept), run=run_of(output))
-            if job.kept:
-                self._keep(output, operation, session)
-            yield from transfer.track(
-                channel.send(result.SerializeToString(), () if job.kept else output.pieces())
-            )
 
-    def _keep(self, output: Output, operation: pb.Operation, session: Session | None) -> None:
-        self._operations.store.keep(output.keep(), session, operation.keep_as, operation.store_as)
+        def stream(byte_count: int, name: str) -> Iterable[Bytes]:
+            streamed.append(byte_count)
+            return receive(byte_count, name, len(streamed))
 
-    def _run_queued(self, batch: pb.Batch, session: Session, control: Control) -> pb.Result:
-        result, has_failed, session_id = pb.Result(), False, batch.session
-        for number, operation in enumerate(batch.operations):
-            if operation.HasField("free"):
-                for handle in operation.free.ids:
-                    session.tensors.pop(handle, None)
-                continue
-            control.check()
-            try:
-                if run := self._run_kept(operation, session_id, session, control):
-                    result.outcomes.add(operation=number, run=run)
-            except Exception as error:
-                failure = failures.failure_of(error)
-                inherited = error.failure if isinstance(error, InheritedFailure) else None
-                title = operation.apply.function[:60] or operation.WhichOneof("kind")
-                session.tensors[operation.keep_as] = inherited or failure._replace(
-                    message=f"{title} failed: {failure.message}"
-                )
-                if not (inherited and has_failed):
-                    code = failure.kind.code.value[0]
-                    result.outcomes.add(operation=number, code=code, message=failure.message)
-                has_failed = True
-            session.cancelled.discard(operation.keep_as)
-        return result
-
-    def _run_kept(
-        self, operation: pb.Operation, session_id: bytes, session: Session, control: Control
-    ) -> pb.Run | None:
-        number = operation.keep_as
-        control = control.within(
-            lambda: number not in session.cancelled, _seconds(operation.timeout_seconds)
+        request = messages.request_in(operation)
+        graph, sources = requests.read(request, self._store, batch.session, stream)
+        if is_last and not streamed:
+            channel.reader.check_drained()
+        kept = bool(operation.keep_as or operation.store_as)
+        job = self._runner.jobs.prepare(graph, sources, control, kept=kept)
+        moved = 0 if channel.is_shared else max(job.sent_bytes, job.result_bytes)
+        unasked = job.sent_bytes - sum(streamed) * batch.report_admission
+        transit = Transit(
+            min(3 * moved, _TRANSIT_BYTES),
+            min(unasked, moved, settings.WINDOW_BYTES + CHUNK_BYTES),
+            batch.report_admission,
+            batch.report_progress,
         )
-        control.check()
-        prepared, residents = self._preparer.prepare(operation, session_id, session, control)
-        if not is_kept(operation):
-            raise InvalidArgument("an operation in a queued batch needs keep_as or store_as")
-        with self._operations.runner.admit(prepared.job, control) as call:
-            call.receive(_operands(prepared, residents))
-            output = call.compute()
-            self._keep(output, operation, session)
-            return run_of(output)
-
-
-def _seconds(timeout_s: float) -> float:
-    if not timeout_s >= 0:
-        raise InvalidArgument(f"timeout_seconds must be 0 or more, not {timeout_s}")
-    return timeout_s
-
-
-def _operands(
-    prepared: Prepared,
-    residents: Sequence[Resident | None],
-    reader: FrameReader | None = None,
-    transfer: Transfer | None = None,
-) -> Iterable[Source]:
-    for payload, resident in zip(prepared.payloads, residents, strict=True):
-        if payload:
-            pieces = pieces_of(payload, reader)
-            yield transfer.track(pieces) if transfer else pieces
-        elif resident:
-            yield resident
-
-
-def _reporting(
-    call: Admitted, control: Control, channel: Channel, transfer: Transfer
-) -> Generator[bytes, None, Output]:
-    """Compute on another thread, and say meanwhile how far it is."""
-    with futures.ThreadPoolExecutor(1, "einwire-sliced") as thread:
-        running = thread.submit(call.compute)
-        try:
-            while not futures.wait([running], _PROGRESS_S).done:
-                done, count = control.progress
-                notice = pb.Result(progress=pb.Progress(done_count=done, slice_count=count))
-                yield from transfer.track(channel.send(notice.SerializeToString(), ()))
-        except BaseException:
-            channel.context.cancel()
-            raise
-    return running.result()
+        with (
+            self._store.keeping(session, operation.keep_as, operation.store_as)
+            if kept
+            else _NOTHING as keep,
+            contextlib.closing(self._runner.run(job, sources, control, transit)) as events,
+        ):
+            for event in events:
+                pieces: Iterable[Bytes] = ()
+                header = _ADMITTED
+                if isinstance(event, Output):
+                    (tensor,), pieces, contraction = event
+                    if keep:
+                        keep(tensor)
+                    run = contraction and requests.run_of(*contraction)
+                    result = pb.Result(tensor=_announced(tensor.descriptor, kept), run=run)
+                    header = result.SerializeToString()
+                elif event:
+                    progress = pb.Progress(done_count=event[0], slice_count=event[1])
+                    header = pb.Result(progress=progress).SerializeToString()
+                yield from transfer.track(channel.send(header, pieces))
+                del event, pieces
 
 
 @functools.lru_cache(256)
-def _announced(view: View, kept: bool) -> Tensor:
-    descriptor = descriptor_of(view)
+def _announced(descriptor: Descriptor, kept: bool) -> Tensor:
     count = None if kept else descriptor.min_bytes
     return Tensor(spec=messages.encode_descriptor(descriptor), streamed_bytes=count)

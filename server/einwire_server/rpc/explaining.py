@@ -29,10 +29,10 @@ class _Part(NamedTuple):
     runs: int = 1
 
 
-def explain(job: Job, labels: Sequence[str], engine: Engine) -> ExplainResponse:
+def explain(job: Job, labels: Sequence[str]) -> ExplainResponse:
     """Describe a job's plan, with its modes under these labels."""
-    plan = job.plan
-    if job.problem.operands[0].dtype == dtypes.INT8X4:
+    plan, engine = job.plan, job.engine
+    if job.graph.inputs[0].dtype == dtypes.INT8X4:
         labels = [*labels, "lane"]
 
     def named(modes: Iterable[int]) -> list[str]:

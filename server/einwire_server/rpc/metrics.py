@@ -8,14 +8,15 @@ from prometheus_client.registry import Collector
 
 import einwire
 
+from ..runtime.residents import Store
+from ..runtime.runner import Runner
 from . import listener
 from .calls import Calls
-from .operations import Operations
 
 _BUCKETS_S = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
-def serve(address: str, operations: Operations, calls: Calls) -> str:
+def serve(address: str, runner: Runner, store: Store, calls: Calls) -> str:
     """Serve metrics over HTTP, and return the real address."""
     ended = prometheus.Counter("einwire_calls", "Calls and batches ended.", ["method", "code"])
     latency = prometheus.Histogram(
@@ -27,9 +28,9 @@ def serve(address: str, operations: Operations, calls: Calls) -> str:
         latency.labels(method).observe(seconds)
 
     calls.observe = observe
-    about = {"version": einwire.__version__, "device": operations.runner.backend.device.kind}
+    about = {"version": einwire.__version__, "device": runner.backend.device.kind}
     prometheus.Info("einwire", "The server.").info(about)
-    prometheus.REGISTRY.register(_State(operations, calls))
+    prometheus.REGISTRY.register(_State(runner, store, calls))
     host, port = listener.host_and_port(address)
     server, _ = prometheus.start_http_server(port, host)
     # It would print a traceback, amid the JSON, for each scraper or probe that hangs up abruptly.
@@ -40,8 +41,8 @@ def serve(address: str, operations: Operations, calls: Calls) -> str:
 class _State(Collector):
     """Reads what the server keeps count of anyway."""
 
-    def __init__(self, operations: Operations, calls: Calls) -> None:
-        self._runner, self._store, self._calls = operations.runner, operations.store, calls
+    def __init__(self, runner: Runner, store: Store, calls: Calls) -> None:
+        self._runner, self._store, self._calls = runner, store, calls
 
     def collect(self) -> Iterator[Metric]:
         runner, plans = self._runner, self._runner.jobs.plans

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import grpc
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from einwire.graph.graph import Graph
+from einwire.graph.table import Kind
 from einwire.tensor import limits
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.v1 import capabilities_pb2, resident_pb2
@@ -16,14 +18,13 @@ from einwire.v1 import service_pb2 as pb
 from einwire.v1.tensor_pb2 import Tensor
 from einwire.wire import messages, settings
 
-from ..plan.problem import Problem
 from ..runtime.budget import Budget
 from ..runtime.control import Control
-from ..runtime.output import descriptor_of
+from ..runtime.residents import Source, Store
+from ..runtime.runner import Output, Runner, Transit
 from . import capabilities, explaining, failures, requests, values
 from .calls import Calls
 from .exchange import Exchange
-from .operations import Operations, run_of
 from .watchdog import Watchdog
 
 _Method: TypeAlias = Callable[[Any, grpc.ServicerContext], Message]
@@ -36,9 +37,8 @@ _SESSION_CALLS = ("HoldSession", "EndSession", "CancelOperations")
 class TensorService:
     """Serves the unary calls and the stream, which share all but how bytes come and go."""
 
-    def __init__(self, operations: Operations, calls: Calls, unary_limit_bytes: int) -> None:
-        self._operations, self._calls = operations, calls
-        self._runner, self._store = operations.runner, operations.store
+    def __init__(self, runner: Runner, store: Store, calls: Calls, unary_limit_bytes: int) -> None:
+        self._runner, self._store, self._calls = runner, store, calls
         self._unary_limit_bytes = unary_limit_bytes
         # Messages larger than a stream's window are read only a few at a time.
         self._intake = Budget(
@@ -75,7 +75,7 @@ class TensorService:
                 serve = functools.partial(self._serve_in_turn, name, unary[name])
                 handlers[name] = grpc.stream_unary_rpc_method_handler(serve)
         handlers["Exchange"] = grpc.stream_stream_rpc_method_handler(
-            Exchange(self._operations, self._calls, self._watchdog).serve
+            Exchange(self._runner, self._store, self._calls, self._watchdog).serve
         )
         return grpc.method_handlers_generic_handler(settings.SERVICE, handlers)
 
@@ -119,13 +119,13 @@ class TensorService:
         return capabilities_pb2.CheckSupportResponse(support=support)
 
     def _explain(self, request: pb.ExplainRequest, context: grpc.ServicerContext) -> Message:
-        asked = requests.read(messages.request_in(request.operation), self._store, with_data=False)
-        if not isinstance(asked.problem, Problem):
+        asked = messages.request_in(request.operation)
+        graph, sources = requests.read(asked, self._store, stream=None)
+        operation = graph.nodes[0].operation
+        if operation.row.kind is not Kind.CONTRACTION:
             raise InvalidArgument("only an einsum, a contract or a multiply_add can be explained")
-        job = self._runner.jobs.preview(
-            asked.problem, asked.wire_bytes, asked.memory_limit_bytes, Control(context.is_active)
-        )
-        return explaining.explain(job, asked.problem.equation.labels, self._runner.backend.engine)
+        job = self._runner.jobs.preview(graph, sources, Control(context.is_active))
+        return explaining.explain(job, operation.attributes.equation.labels)
 
     def _compute(
         self,
@@ -133,42 +133,49 @@ class TensorService:
         request: messages.Request,
         context: grpc.ServicerContext,
     ) -> Message:
-        asked = requests.read(request, self._store)
-        as_values = any(payload.was_values for payload in asked.payloads)
-        tensor, run = self._download(asked, context, as_values=as_values)
+        as_values = any(x.HasField("values") for x in messages.tensors_in(request).values())
+        tensor, run = self._download(request, context, as_values=as_values)
         return reply(result=tensor, run=run)
 
     def _download(
-        self, asked: requests.Computation, context: grpc.ServicerContext, *, as_values: bool
+        self, request: messages.Request, context: grpc.ServicerContext, *, as_values: bool
     ) -> tuple[Tensor, pb.Run | None]:
-        result = asked.problem.result
+        graph, sources = requests.read(request, self._store)
+        (result,) = graph.nodes[0].operation.results
         reply_bytes = values.most_bytes(result) if as_values else result.min_bytes
         self._check_unary_size("result", reply_bytes + 64 + 20 * len(result.sizes))
-        with self._operations.run(asked, Control(context.is_active)) as output:
-            data = b"".join(output.pieces())
-        spec = messages.encode_descriptor(descriptor_of(output.plan.result))
-        if as_values:
-            return Tensor(spec=spec, values=values.encode(data, result)), run_of(output)
-        return Tensor(spec=spec, data=data), run_of(output)
+        data, ((tensor,), _, contraction) = self._run(graph, sources, context, kept=False)
+        spec = messages.encode_descriptor(tensor.descriptor)
+        buffer: Any = {"values": values.encode(data, result)} if as_values else {"data": data}
+        return Tensor(spec=spec, **buffer), contraction and requests.run_of(*contraction)
+
+    def _run(
+        self, graph: Graph, sources: list[Source], context: grpc.ServicerContext, *, kept: bool
+    ) -> tuple[bytes, Output]:
+        control = Control(context.is_active)
+        job = self._runner.jobs.prepare(graph, sources, control, kept=kept)
+        # Request and reply each exist as a message, as its encoding, and in gRPC's buffers.
+        transit = Transit(3 * (job.sent_bytes + job.result_bytes), 3 * job.sent_bytes)
+        with contextlib.closing(self._runner.run(job, sources, control, transit)) as events:
+            output = cast(Output, next(events))
+            return b"".join(output.pieces), output
 
     def _put(
         self, request: resident_pb2.PutTensorRequest, context: grpc.ServicerContext
     ) -> Message:
         messages.check_name(request.name)
-        upload = pb.Apply(function="identity", operands=[request.tensor])
-        self._store.check_room(None)
-        asked = requests.read(upload, self._store, kept=True)
-        with self._operations.run(asked, Control(context.is_active), kept=True) as output:
-            self._store.keep(output.keep(), None, 0, request.name)
+        upload = requests.read(
+            pb.Apply(function="identity", operands=[request.tensor]), self._store
+        )
+        with self._store.keeping(None, 0, request.name) as keep:
+            keep(self._run(*upload, context, kept=True)[1].tensors[0])
         return resident_pb2.PutTensorResponse()
 
     def _get(
         self, request: resident_pb2.GetTensorRequest, context: grpc.ServicerContext
     ) -> Message:
         download = pb.Apply(function="identity", operands=[Tensor(name=request.name)])
-        tensor, _ = self._download(
-            requests.read(download, self._store), context, as_values=request.as_values
-        )
+        tensor, _ = self._download(download, context, as_values=request.as_values)
         return resident_pb2.GetTensorResponse(tensor=tensor)
 
     def _delete(self, request: resident_pb2.DeleteTensorRequest, _context: object) -> Message:

@@ -11,7 +11,8 @@ from einwire.tensor.units import format_bytes
 from .control import Control
 
 _POLL_S = 0.05
-# A call that needs less than this share of the limit does not queue behind those that wait.
+# A call that needs less than this share of the limit may overtake those that wait, but only while
+# the first of them must wait anyway, for a call that was running before its turn came.
 _SMALL_SHARE = 1 / 128
 # Large calls that run side by side leave this share free, for the small ones.
 _HEADROOM_SHARE = 1 / 32
@@ -38,6 +39,9 @@ class Budget:
         self._changed = threading.Condition(self._lock)
         self._waiting: deque[object] = deque()
         self._buffered_bytes = 0
+        self.granted: set[Reservation] = set()
+        # Those that the first waiting call found there when it became the first.
+        self._before_first: set[Reservation] | None = None
 
     @property
     def room_bytes(self) -> int:
@@ -86,7 +90,7 @@ class Budget:
             taken = self._take(byte_count, extra_bytes)
             if taken is None:
                 taken = self._wait_and_take(byte_count, extra_bytes, buffered_bytes, control)
-        reservation = Reservation(self, taken)
+            self.granted.add(reservation := Reservation(self, taken))
         needed = byte_count + beside_bytes
         if self._available and needed > _LARGE_BYTES and needed > (free := self._available()):
             reservation.release()
@@ -114,18 +118,24 @@ class Budget:
             while (taken := self._take(byte_count, extra_bytes, ticket)) is None:
                 control.check()
                 self.check_fits(byte_count)
+                if self._waiting[0] is ticket and self._before_first is None:
+                    self._before_first = self.granted.copy()
                 self._changed.wait(_POLL_S if self._waiting[0] is ticket else 5 * _POLL_S)
             return taken
         finally:
             self._buffered_bytes -= buffered_bytes
+            if self._waiting[0] is ticket:
+                self._before_first = None
             self._waiting.remove(ticket)
             self._changed.notify_all()
 
     def _take(self, byte_count: int, extra_bytes: int = 0, ticket: object = None) -> int | None:
-        limit = self.limit_bytes
-        if byte_count > limit * _SMALL_SHARE:
-            if self._waiting and self._waiting[0] is not ticket:
-                return None
+        limit, before = self.limit_bytes, self._before_first
+        is_large = byte_count > limit * _SMALL_SHARE
+        is_due = before is not None and before.isdisjoint(self.granted)
+        if byte_count and self._waiting and self._waiting[0] is not ticket and (is_large or is_due):
+            return None
+        if is_large:
             limit -= int(limit * _HEADROOM_SHARE)
         byte_count = max(byte_count, min(byte_count + extra_bytes, limit - self.resident_bytes))
         is_alone = self.used_bytes == self.resident_bytes
@@ -167,6 +177,7 @@ class Reservation:
 
     def release(self) -> None:
         """Give all of it back."""
+        self._budget.granted.discard(self)
         self.resize(0)
 
     def __enter__(self) -> Self:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from einwire.tensor.errors import Cancelled, DeadlineExceeded
+from einwire.tensor.errors import Cancelled, DeadlineExceeded, InvalidArgument
 from einwire.tensor.units import format_seconds
 
 
@@ -26,6 +26,10 @@ class Control:
             part._deadline, part._timeout_s = self._deadline, self._timeout_s
         return part
 
+    def cancel(self) -> None:
+        """Stop the work, whoever wants it."""
+        self._is_wanted = lambda: False
+
     def is_late(self) -> bool:
         """Say whether the deadline has passed."""
         return time.monotonic() > self._deadline
@@ -37,3 +41,10 @@ class Control:
         if self.is_late():
             allowed = format_seconds(self._timeout_s or 0)
             raise DeadlineExceeded(f"the call took longer than {allowed}")
+
+
+def seconds_of(timeout_seconds: float) -> float:
+    """Check a timeout that a client sent."""
+    if not timeout_seconds >= 0:
+        raise InvalidArgument(f"timeout_seconds must be 0 or more, not {timeout_seconds}")
+    return timeout_seconds

@@ -2,24 +2,32 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import cachetools
+
+from einwire.graph.graph import Graph
 from einwire.tensor.descriptor import memory_bytes
 from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
 from einwire.wire import subbyte
 
 from ..backends.base import Backend
+from ..plan import chains
+from ..plan.chains import Link
 from ..plan.engine import Engine, GemmType
-from ..plan.problem import Applied, Problem
+from ..plan.problem import Applied, Problem, problem_of
 from ..plan.sliced import fitting
 from ..plan.sliced.parts import NoRoom, Room, SlicedPlan
-from ..plan.steps import Plan
+from ..plan.steps import Plan, View
 from .budget import Budget
 from .control import Control
-from .output import dense_bytes
 from .plans import Plans
+from .residents import Sent, Source
 
 if TYPE_CHECKING:
     from ..cluster.connection import Cluster
@@ -28,12 +36,18 @@ if TYPE_CHECKING:
 _CLUSTER_S = 1.0
 # On a GPU that is too small, operands and the result each keep at most this share of it.
 _DEVICE_SHARE = 1 / 4
+# A job is kept with its plans, which grow with its nodes and inputs.
+_NODES_KEPT = 1 << 16
+_WHOLE = ", operands and result included"
 
 
 class Job(NamedTuple):
-    """An operation that has been planned."""
+    """A graph that has been planned: one node, or a chain of small ones."""
 
-    problem: Problem | Applied
+    graph: Graph
+    # For one node: what was planned, and how it reads the inputs.
+    problem: Problem | Applied | None
+    wiring: Link
     plan: Plan
     engine: Engine
     kept: bool
@@ -52,6 +66,12 @@ class Job(NamedTuple):
     host_bytes: int = 0
 
     @property
+    def needed_bytes(self) -> int:
+        """What it must be granted. A view of resident tensors needs nothing."""
+        is_view = type(self.plan) is Plan and not (self.plan.stages or self.upload_bytes)
+        return 0 if is_view else self.upload_bytes + self.plan.work_bytes
+
+    @property
     def peak_bytes(self) -> int:
         """The most that it will hold on the device, operands included."""
         return self.resident_bytes + self.upload_bytes + self.plan.work_bytes + self.spare_bytes
@@ -66,61 +86,42 @@ class Jobs:
         self.plans = Plans(backend, cluster.engine if cluster else None)
         self._backend = backend
         self._budget, self._host_budget, self._cluster = budget, host_budget, cluster
+        self._lock = threading.Lock()
+        self._cache: cachetools.FIFOCache[object, Job] = cachetools.FIFOCache(
+            _NODES_KEPT, lambda job: 16 + len(job.graph.nodes) + 4 * len(job.graph.inputs)
+        )
 
     def prepare(
-        self,
-        problem: Problem | Applied,
-        wire_bytes: Sequence[int | None],
-        limit_bytes: int,
-        control: Control,
-        *,
-        kept: bool = False,
+        self, graph: Graph, sources: Sequence[Source], control: Control, *, kept: bool
     ) -> Job:
-        """Plan an operation within the budget, and within its own limit unless that is 0.
-
-        `wire_bytes` has the length of each operand as it is sent, or None if it is resident.
-        """
-        job = self._whole(problem, wire_bytes, control, kept)
-        free_bytes = self._budget.room_bytes
-        is_own = 0 < limit_bytes <= free_bytes + job.resident_bytes
-        if is_own:
-            free_bytes = limit_bytes - job.resident_bytes
-        job = job._replace(room=Room(free_bytes - job.upload_bytes))
-        job = self._fitted(job, wire_bytes, limit_bytes if is_own else 0, control)
-        plan = job.plan
-        if self._budget is not self._host_budget:
-            job = job._replace(host_bytes=self._host_bytes(job))
-            self._host_budget.check_fits(job.host_bytes)
-        if plan.wants_magnitudes and isinstance(problem, Problem):
-            # Leave room for the plan that small integers would get: in float32, or twice that.
-            ones = dataclasses.replace(problem, magnitudes=(1,) * len(wire_bytes))
-            roomy = 2 * self.plans.get(ones, control).work_bytes - problem.result.min_bytes
-            spare_bytes = min(roomy, job.room.work_bytes) - plan.work_bytes
-            job = job._replace(spare_bytes=max(spare_bytes, 0))
+        """Plan a graph within the budget, and within its own limit if it has one."""
+        key = graph, kept, *[x[:2] if isinstance(x, Sent) else x.descriptor for x in sources]
+        with self._lock:
+            job = self._cache.get(key)
+        is_current = job and job.engine is self._backend.engine
+        if job and is_current and job.needed_bytes <= self._budget.room_bytes:
+            self.plans.hit_count += 1
+            return job
+        job = self._fitted(self._whole(graph, sources, control, kept), sources, control)
+        # How work is sliced depends on what is free just now.
+        if not isinstance(job.plan, SlicedPlan):
+            with self._lock:
+                self._cache[key] = job
         return job
 
-    def preview(
-        self, problem: Problem, wire_bytes: Sequence[int | None], limit_bytes: int, control: Control
-    ) -> Job:
-        """As `prepare`, but work that is too large for the server is planned whole."""
+    def preview(self, graph: Graph, sources: Sequence[Source], control: Control) -> Job:
+        """As `prepare`, but a contraction that is too large for the server is planned whole."""
+        whole = self._whole(graph, sources, control, kept=False)
         try:
-            return self.prepare(problem, wire_bytes, limit_bytes, control)
+            return self._fitted(whole, sources, control)
         except ResourceExhausted:
-            if limit_bytes:
+            if graph.nodes[0].operation.attributes.memory_limit_bytes:
                 raise
-            return self._whole(problem, wire_bytes, control, kept=False)
-
-    def still_holds(self, job: Job) -> bool:
-        """Say whether a job that was prepared earlier would be prepared the same now."""
-        if isinstance(job.plan, SlicedPlan) or job.engine is not self._backend.engine:
-            return False
-        holds = job.upload_bytes + job.plan.work_bytes <= self._budget.room_bytes
-        self.plans.hit_count += holds
-        return holds
+            return whole
 
     def choose(
         self,
-        problem: Problem | Applied,
+        problem: Problem,
         room: Room,
         control: Control,
         without: frozenset[GemmType] = frozenset(),
@@ -130,12 +131,8 @@ class Jobs:
         """Return a plan that fits, or raise `NoRoom`. Unless `exact`, slices leave some room."""
         plan = self.plans.get(problem, control, without)
         fits = plan.work_bytes <= room.work_bytes and room == Room(room.work_bytes)
-        if isinstance(problem, Applied):
-            if not fits:
-                raise NoRoom(plan.work_bytes)
-            return plan
         if not exact:
-            room = _rounded(room, 0 if room.result_on_host else dense_bytes(plan.result))
+            room = _rounded(room, 0 if room.result_on_host else _dense_bytes(plan.result))
         if not fits:
             plan = self.plans.get(problem, control, without, room)
         if self._cluster and plan.seconds > _CLUSTER_S:
@@ -144,42 +141,68 @@ class Jobs:
                 return self.plans.get(problem, control, without, shared)
         return plan
 
-    def _whole(
-        self,
-        problem: Problem | Applied,
-        wire_bytes: Sequence[int | None],
-        control: Control,
-        kept: bool,
-    ) -> Job:
-        engine = self._backend.engine
-        plan = self.plans.get(problem, control)
+    def _whole(self, graph: Graph, sources: Sequence[Source], control: Control, kept: bool) -> Job:
+        engine, layouts = self._backend.engine, tuple(source.descriptor for source in sources)
+        operation, problem = graph.nodes[0].operation, None
+        plan_of = functools.partial(self.plans.get, control=control)
+        if len(graph.nodes) == 1:
+            plan = plan_of(problem := problem_of(operation, layouts, kept=kept))
+        else:
+            plan = chains.chain(graph, layouts, plan_of, engine.allocation_slack_bytes)
+        sent = {at: source for at, source in enumerate(sources) if isinstance(source, Sent)}
         lengths = tuple(
-            memory_bytes(operand) if count is None else subbyte.memory_bytes(count, operand.dtype)
-            for count, operand in zip(wire_bytes, problem.operands, strict=True)
+            subbyte.memory_bytes(sent[at].byte_count, x.dtype) if at in sent else memory_bytes(x)
+            for at, x in enumerate(layouts)
         )
-        upload = sum(n for n, count in zip(lengths, wire_bytes, strict=True) if count is not None)
+        upload_bytes = sum(lengths[at] for at in sent)
         return Job(
+            graph=graph,
             problem=problem,
+            wiring=chains.link(operation, layouts, plan),
             plan=plan,
             engine=engine,
             kept=kept,
             operand_bytes=lengths,
-            sent_bytes=sum(filter(None, wire_bytes)),
-            result_bytes=0 if kept else problem.result.min_bytes,
-            resident_bytes=sum(lengths) - upload,
-            upload_bytes=upload,
+            sent_bytes=sum(source.byte_count for source in sent.values()),
+            result_bytes=0 if kept else operation.results[0].min_bytes,
+            resident_bytes=sum(lengths) - upload_bytes,
+            upload_bytes=upload_bytes,
             room=Room(plan.work_bytes),
         )
 
-    def _fitted(
-        self, whole: Job, wire_bytes: Sequence[int | None], own_limit_bytes: int, control: Control
+    def _fitted(self, job: Job, sources: Sequence[Source], control: Control) -> Job:
+        """Return a job with a plan that fits, or refuse it with the least that it needs."""
+        problem, free_bytes = job.problem, self._budget.room_bytes
+        if not isinstance(problem, Problem):
+            if job.needed_bytes > free_bytes:
+                raise self._budget.refusal(job.needed_bytes, _WHOLE)
+            return job
+        limit_bytes = job.graph.nodes[0].operation.attributes.memory_limit_bytes
+        if 0 < limit_bytes <= free_bytes + job.resident_bytes:
+            free_bytes = limit_bytes - job.resident_bytes
+        else:
+            limit_bytes = 0
+        job = job._replace(room=Room(free_bytes - job.upload_bytes))
+        job = self._sliced(problem, job, self._placed(job, sources), limit_bytes, control)
+        if self._budget is not self._host_budget:
+            job = job._replace(host_bytes=self._host_bytes(job))
+            self._host_budget.check_fits(job.host_bytes)
+        if job.plan.wants_magnitudes:
+            # Leave room for the plan that small integers would get: in float32, or twice that.
+            ones = dataclasses.replace(problem, magnitudes=(1,) * len(sources))
+            roomy = 2 * self.plans.get(ones, control).work_bytes - problem.result.min_bytes
+            spare_bytes = min(roomy, job.room.work_bytes) - job.plan.work_bytes
+            job = job._replace(spare_bytes=max(spare_bytes, 0))
+        return job
+
+    def _sliced(
+        self, problem: Problem, whole: Job, placed: Job, own_limit_bytes: int, control: Control
     ) -> Job:
-        """Return the job with a plan that fits its room, or refuse it with the least it needs."""
-        placed, needs = self._placed(whole, wire_bytes), []
+        needs = []
         # Streaming holds two of every piece, so many small operands may fit only without it.
         for job in (whole,) if placed.room == whole.room else (placed, whole):
             try:
-                plan = self.choose(job.problem, job.room, control, exact=bool(own_limit_bytes))
+                plan = self.choose(problem, job.room, control, exact=bool(own_limit_bytes))
                 return job._replace(plan=plan)
             except NoRoom as closest:
                 needs.append(_need(job, closest.work_bytes, whole.upload_bytes, own_limit_bytes))
@@ -191,27 +214,27 @@ class Jobs:
             f"{format_bytes(own_limit_bytes)}"
         )
 
-    def _placed(self, job: Job, wire_bytes: Sequence[int | None]) -> Job:
+    def _placed(self, job: Job, sources: Sequence[Source]) -> Job:
         """On a GPU, leave the largest operands and a large result in host memory."""
         fits = job.plan.work_bytes <= job.room.work_bytes
-        if fits or self._budget is self._host_budget or isinstance(job.problem, Applied):
+        if fits or self._budget is self._host_budget:
             return job
         free_bytes = job.room.work_bytes + job.upload_bytes
-        sent = [number for number, count in enumerate(wire_bytes) if count is not None]
+        sent = [number for number, source in enumerate(sources) if isinstance(source, Sent)]
         sent.sort(key=job.operand_bytes.__getitem__)
         streamed, upload_bytes = set(), job.upload_bytes
         while sent and upload_bytes > free_bytes * _DEVICE_SHARE:
             streamed.add(sent[-1])
             upload_bytes -= job.operand_bytes[sent.pop()]
-        on_host = not job.kept and dense_bytes(job.plan.result) > free_bytes * _DEVICE_SHARE
+        on_host = not job.kept and _dense_bytes(job.plan.result) > free_bytes * _DEVICE_SHARE
         room = Room(free_bytes - upload_bytes, frozenset(streamed), on_host)
         return job._replace(upload_bytes=upload_bytes, room=room)
 
     def _host_bytes(self, job: Job) -> int:
         if isinstance(job.plan, SlicedPlan) and job.plan.workers:
-            return sum(job.operand_bytes) + 2 * dense_bytes(job.plan.result)
+            return sum(job.operand_bytes) + 2 * _dense_bytes(job.plan.result)
         streamed = sum(job.operand_bytes[number] for number in job.room.streamed)
-        return streamed + job.room.result_on_host * dense_bytes(job.plan.result)
+        return streamed + job.room.result_on_host * _dense_bytes(job.plan.result)
 
 
 def _need(
@@ -220,10 +243,10 @@ def _need(
     """Return the memory that a job with this much work memory needs, and what that covers."""
     counted_bytes = job.resident_bytes if own_limit_bytes else 0
     whole = counted_bytes + all_upload_bytes + job.plan.work_bytes
-    if isinstance(job.problem, Applied) or work_bytes >= job.plan.work_bytes:
-        return whole, ", operands and result included"
+    if work_bytes >= job.plan.work_bytes:
+        return whole, _WHOLE
     needed = counted_bytes + job.upload_bytes + max(work_bytes, job.room.work_bytes + 1)
-    if work_bytes <= (0 if job.room.result_on_host else dense_bytes(job.plan.result)):
+    if work_bytes <= (0 if job.room.result_on_host else _dense_bytes(job.plan.result)):
         return needed, " for its operands and result alone"
     return needed, (
         f" or more even in slices (smaller ones would take over {fitting.MOST_SLOWDOWN} times the "
@@ -236,3 +259,7 @@ def _rounded(room: Room, result_bytes: int) -> Room:
     spare = (room.work_bytes - result_bytes) * 7 // 8
     dropped = max(spare.bit_length() - 3, 0)
     return room._replace(work_bytes=result_bytes + (spare >> dropped << dropped))
+
+
+def _dense_bytes(view: View) -> int:
+    return math.prod(view.sizes) * view.dtype.itemsize

@@ -4,19 +4,23 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from einwire.tensor.descriptor import Descriptor
-from einwire.tensor.errors import Error, InvalidArgument, NotFound, ResourceExhausted, quoted
+from einwire.tensor.errors import InvalidArgument, NotFound, ResourceExhausted, quoted
+from einwire.wire import messages
+from einwire.wire.frames import Bytes
 
 from ..backends.base import Buffer
 from .budget import Pinned
+from .control import Control
+from .failures import Failure, InheritedFailure
 
 # How long a session outlives its client's connection.
 GRACE_S = 20.0
-_SWEEP_S = 0.5
+_SWEEP_S, _TURN_CHECK_S = 0.5, 0.05
 _SESSION_ID_BYTES = range(16, 65)
 # What a handle costs the server, beyond its elements. Views have no others, so this bounds them.
 _HANDLE_BYTES = 1024
@@ -24,42 +28,61 @@ _HANDLE_BYTES = 1024
 _MOST_CANCELLED = 1 << 16
 
 
-@dataclass(frozen=True, eq=False)
+# What a handle holds that was never made, or whose operation is still running.
+MISSING = Failure(
+    NotFound, "it is not on the server: it was freed, its session ended, or the server restarted"
+)
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Resident:
     """A tensor in device memory. It never changes, and lives while anything refers to it."""
 
     descriptor: Descriptor
     buffer: Buffer
     # Its share of the budget, which it has in common with its views.
-    memory: Pinned
+    memory: Pinned | None
 
 
-class Failure(NamedTuple):
-    """What a handle holds if its operation failed. Not the error itself, which pins its frames."""
+class Sent(NamedTuple):
+    """A tensor that comes with a request."""
 
-    kind: type[Error]
-    message: str
-
-
-class InheritedFailure(Exception):
-    """An operand is the result of an operation that failed."""
-
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
+    descriptor: Descriptor
+    byte_count: int
+    pieces: Iterable[Bytes]
 
 
-@dataclass(eq=False)
+Source: TypeAlias = Resident | Sent
+
+
 class Session:
     """One client's tensors, by the ids that it chose."""
 
-    tensors: dict[int, Resident | Failure] = field(default_factory=dict)
-    # The ids of queued operations that should stop, or never start.
-    cancelled: set[int] = field(default_factory=set)
-    ended: threading.Event = field(default_factory=threading.Event)
-    # Calls that keep it alive, and when the last of them returned.
-    users: int = 0
-    idle_since: float = 0.0
+    def __init__(self) -> None:
+        self.tensors: dict[int, Resident | Failure] = {}
+        # The ids of queued work that should stop, or never start.
+        self.cancelled: set[int] = set()
+        self.ended = threading.Event()
+        # Calls that keep it alive, and when the last of them returned.
+        self.users, self.idle_since = 0, 0.0
+        self._running, self._sequence = threading.Lock(), 0
+
+    @contextlib.contextmanager
+    def turn(self, sequence: int, control: Control) -> Iterator[Control]:
+        """Let one queued batch run at a time. Its control ends it once a later one arrives."""
+        self._sequence = max(self._sequence, sequence)
+        control = control.within(lambda: sequence in (0, self._sequence), 0)
+        while not self._running.acquire(timeout=_TURN_CHECK_S):
+            control.check()
+        try:
+            yield control
+        finally:
+            self._running.release()
+
+    def free(self, numbers: Iterable[int]) -> None:
+        """Drop handles."""
+        for number in numbers:
+            self.tensors.pop(number, None)
 
 
 class Store:
@@ -67,6 +90,10 @@ class Store:
 
     def __init__(self, limit_bytes: int) -> None:
         self._most_handles = max(limit_bytes // _HANDLE_BYTES, 1024)
+        self.crowded = Failure(
+            ResourceExhausted,
+            f"this server holds at most {self._most_handles} tensors for a client; free some",
+        )
         self._lock = threading.Lock()
         self._sessions: dict[bytes, Session] = {}
         self._named: dict[str, Resident] = {}
@@ -89,7 +116,8 @@ class Store:
         if len(session_id) not in _SESSION_ID_BYTES:
             raise InvalidArgument(f"a session is 16 to 64 random bytes, not {len(session_id)}")
         with self._lock:
-            session = self._sessions.setdefault(session_id, Session())
+            session = self._sessions.get(session_id) or Session()
+            self._sessions[session_id] = session
             session.users += 1
         try:
             yield session
@@ -127,30 +155,53 @@ class Store:
             for session in abandoned:
                 _end(session)
 
-    def check_room(self, session: Session | None) -> None:
-        """Refuse one more handle or name if there are too many."""
-        if len(self._named) + len(session.tensors if session else ()) >= self._most_handles:
-            raise ResourceExhausted(
-                f"this server holds at most {self._most_handles} tensors for a client; free some"
-            )
+    def claim(self, session: Session, number: int) -> bool:
+        """Give a session a handle for `keep` to fill, unless it has too many; say which."""
+        has_room = number in session.tensors or len(session.tensors) < self._most_handles
+        return has_room and bool(session.tensors.setdefault(number, MISSING))
 
-    def keep(self, tensor: Resident, session: Session | None, number: int, name: str) -> None:
-        """File a tensor under an id in a session, a name, or both."""
-        self._live.add(tensor)
-        if session and number:
-            session.tensors[number] = tensor
+    def check_name(self, name: str) -> None:
+        """Refuse a name, if there is one, that is invalid or one too many."""
         if name:
-            self._named[name] = tensor
+            messages.check_name(name)
+            if name not in self._named and len(self._named) >= self._most_handles:
+                raise ResourceExhausted(
+                    f"this server holds at most {self._most_handles} names; delete some"
+                )
+
+    def keep(
+        self, tensor: Resident | Failure, session: Session | None, number: int, name: str = ""
+    ) -> None:
+        """File a tensor under a name, and under a handle unless that was freed since its claim."""
+        if isinstance(tensor, Resident):
+            self._live.add(tensor)
+            if name:
+                self._named[name] = tensor
+        if session and number in session.tensors:
+            session.tensors[number] = tensor
+
+    @contextlib.contextmanager
+    def keeping(
+        self, session: Session | None, number: int, name: str
+    ) -> Iterator[Callable[[Resident], None]]:
+        """Check where a result is to go before it is computed, and yield what puts it there."""
+        self.check_name(name)
+        if number and not session:
+            raise InvalidArgument("keep_as needs a batch with a session")
+        if number and session and not self.claim(session, number):
+            raise ResourceExhausted(self.crowded.message)
+        try:
+            yield lambda tensor: self.keep(tensor, session, number, name)
+        finally:
+            if session and session.tensors.get(number) is MISSING:
+                session.free([number])
 
     def by_handle(self, session_id: bytes, number: int, what: str) -> Resident:
         """Return a session's tensor."""
         session = self._sessions.get(session_id)
-        found = session.tensors.get(number) if session else None
-        if found is None:
-            raise NotFound(
-                f"{what} is not on the server: it was freed, its session ended, "
-                "or the server restarted"
-            )
+        found = session.tensors.get(number, MISSING) if session else MISSING
+        if found is MISSING:
+            raise NotFound(what + MISSING.message.removeprefix("it"))
         if isinstance(found, Failure):
             raise InheritedFailure(found)
         return found

@@ -1,17 +1,20 @@
-"""Running one job: admit it, receive its operands, compute, and hand over the result."""
+"""The one runner: it admits a job, receives its operands, computes, and hands over the results."""
 
 import contextlib
 import dataclasses
 import logging
 import math
+import operator
 import time
 import traceback
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self, TypeAlias
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent import futures
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from einwire.tensor import dtypes
+from einwire.tensor.descriptor import memory_bytes
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import ResourceExhausted
 from einwire.tensor.units import format_bytes
@@ -22,15 +25,15 @@ from ..backends import slices
 from ..backends.base import Backend, Buffer, Refused
 from ..backends.cpu.backend import CpuBackend
 from ..plan import support
+from ..plan.chains import Chain, Link
 from ..plan.engine import GemmType
-from ..plan.problem import Applied, Problem
+from ..plan.problem import Problem, descriptor_of
 from ..plan.sliced.parts import NoRoom, SlicedPlan
 from ..plan.steps import Plan
 from .budget import Budget, Reservation
 from .control import Control
 from .jobs import Job, Jobs
-from .output import Output
-from .residents import Resident
+from .residents import Resident, Source
 from .tuning import Contest, Tuner
 
 if TYPE_CHECKING:
@@ -38,8 +41,30 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-# An operand that is on the server, or the pieces in which it arrives.
-Source: TypeAlias = Resident | Iterable[Bytes]
+_PROGRESS_S = 0.2
+
+
+class Output(NamedTuple):
+    """A job's results: resident if it keeps them, and otherwise the only one's bytes."""
+
+    tensors: list[Resident]
+    pieces: Iterable[Bytes]
+    # Its last contraction, if it had any, and the seconds that this took.
+    contraction: tuple[Plan, float] | None
+
+
+class Transit(NamedTuple):
+    """How a job's data travels."""
+
+    # The memory that it takes on its way, and how much of that is here already.
+    byte_count: int = 0
+    buffered_bytes: int = 0
+    # What the client has asked to hear of.
+    reports_admission: bool = False
+    reports_progress: bool = False
+
+
+_UNHEARD = Transit()
 
 
 class Runner:
@@ -64,117 +89,179 @@ class Runner:
         self.received_bytes = self.sent_bytes = self.flops = 0
         self._client_is_here = client_is_here
 
-    def admit(
-        self, job: Job, control: Control, transit_bytes: int = 0, buffered_bytes: int = 0
-    ) -> "Admitted":
-        """Wait for a job's memory, and for `transit_bytes` in which its data travels.
+    def run(
+        self,
+        job: Job,
+        sources: Sequence[Source],
+        control: Control,
+        transit: Transit = _UNHEARD,
+        starts: Sequence[int] = (),
+    ) -> Generator[Output | tuple[int, int] | None, None, None]:
+        """Yield the output, whose memory is held until the generator is resumed or closed.
 
-        `buffered_bytes` of that data are here already.
+        If asked to, first yield None once admitted, and then the slices done and due.
         """
-        needed = job.upload_bytes + job.plan.work_bytes
-        beside_bytes = job.result_bytes if self._client_is_here else 0
-        is_cpu = self.budget is self.host_budget
+        needed, is_cpu = job.needed_bytes, self.budget is self.host_budget
         # Always the host's memory first, so that two calls never wait for each other.
-        host = self.host_budget.reserve(
+        held = host = self.host_budget.reserve(
             needed if is_cpu else job.host_bytes,
             control,
-            extra_bytes=transit_bytes + job.spare_bytes * is_cpu,
-            beside_bytes=beside_bytes,
-            buffered_bytes=buffered_bytes,
+            extra_bytes=transit.byte_count + job.spare_bytes * is_cpu,
+            beside_bytes=job.result_bytes * self._client_is_here,
+            buffered_bytes=transit.buffered_bytes,
         )
         try:
-            held = (
-                host
-                if is_cpu
-                else self.budget.reserve(needed, control, extra_bytes=job.spare_bytes)
-            )
-        except BaseException:
-            host.release()
-            raise
-        return Admitted(self, job, control, held, host, transit_bytes)
-
-
-class Admitted:
-    """A job that has its memory until its `with` block ends."""
-
-    def __init__(
-        self,
-        runner: Runner,
-        job: Job,
-        control: Control,
-        held: Reservation,
-        host: Reservation,
-        transit_bytes: int,
-    ) -> None:
-        self._runner, self._job, self._control = runner, job, control
-        self._held, self._host, self._transit_bytes = held, host, transit_bytes
-        self._buffers: list[Buffer] = []
-        self._residents: dict[int, Resident] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._buffers.clear()
-        self._residents.clear()
-        if error:
+            if not is_cpu:
+                held = self.budget.reserve(needed, control, extra_bytes=job.spare_bytes)
+            if transit.reports_admission:
+                yield None
+            work = _Work(self, job, control, held, starts)
+            work.receive(sources)
+            if transit.reports_progress and isinstance(job.plan, SlicedPlan):
+                yield from _reporting(work.compute, control)
+            else:
+                work.compute()
+            yield work.hand_over(transit.byte_count * is_cpu)
+        except Exception as error:
             # Its frames hold tensors, which must be gone before another call gets their memory.
             traceback.clear_frames(error.__traceback__)
-        self._held.release()
-        if self._host is not self._held:
-            self._host.release()
-        if isinstance(error, MemoryError):
-            raise ResourceExhausted(f"the server ran out of memory: {error}") from None
+            if isinstance(error, MemoryError):
+                raise ResourceExhausted(f"the server ran out of memory: {error}") from None
+            raise
+        finally:
+            work = None  # type: ignore[assignment]
+            held.release()
+            host.release()
 
-    def receive(self, operands: Iterable[Source]) -> None:
-        """Take in the operands."""
-        job, buffers = self._job, self._buffers
-        for number, source in enumerate(operands):
+
+def _reporting(compute: Callable[[], None], control: Control) -> Generator[Any, None, None]:
+    """Compute on another thread, and say meanwhile how far it is."""
+    with futures.ThreadPoolExecutor(1, "einwire-sliced") as thread:
+        running = thread.submit(compute)
+        try:
+            while not futures.wait([running], _PROGRESS_S).done:
+                yield control.progress
+        except GeneratorExit:
+            control.cancel()
+            raise
+    running.result()
+
+
+class _Work:
+    """A job that has its memory."""
+
+    def __init__(
+        self, runner: Runner, job: Job, control: Control, held: Reservation, starts: Sequence[int]
+    ) -> None:
+        self._runner, self._job, self._control = runner, job, control
+        self._held, self._starts, self._plan = held, starts, job.plan
+        # Each value's bytes, and what they lie in: a resident tensor, or a whole buffer.
+        self._buffers: list[Buffer] = []
+        self._owners: list[Any] = []
+        self._contraction: tuple[Plan, float] | None = None
+
+    def receive(self, sources: Sequence[Source]) -> None:
+        for number, source in enumerate(sources):
             if isinstance(source, Resident):
-                self._residents[number] = source
-                buffers.append(source.buffer)
+                self._buffers.append(source.buffer)
+                self._owners.append(source)
             else:
-                pieces = _as_stored(source, job.problem.operands[number].dtype)
-                buffers.append(self._holder(number).upload(job.operand_bytes[number], pieces))
-        self._runner.received_bytes += job.sent_bytes
+                pieces = _as_stored(source.pieces, source.descriptor.dtype)
+                buffer = self._holder(number).upload(self._job.operand_bytes[number], pieces)
+                self._buffers.append(buffer)
+                self._owners.append(buffer)
+        self._runner.received_bytes += self._job.sent_bytes
 
     def _holder(self, operand: int) -> Backend:
         return self._runner.host if operand in self._job.room.streamed else self._runner.backend
 
-    def compute(self) -> Output:
-        """Compute, and give back all memory but the result's."""
-        runner, job, held = self._runner, self._job, self._held
-        problem, plan = job.problem, job.plan
-        if plan.wants_magnitudes and isinstance(problem, Problem):
-            problem, plan = self._measured(problem)
-        contest = None
-        if runner.tuner and isinstance(problem, Problem) and not isinstance(plan, SlicedPlan):
-            contest = runner.tuner.contest(problem, plan, job.engine)
+    def compute(self) -> None:
+        runner, job, problem, contest = self._runner, self._job, self._job.problem, None
+        if isinstance(job.plan, Chain):
+            self._control.check()
+            return self._follow(job.plan.links, _never_stop)
+        if isinstance(problem, Problem):
+            if job.plan.wants_magnitudes:
+                problem, self._plan = self._measured(problem)
+            if runner.tuner and not isinstance(self._plan, SlicedPlan):
+                contest = runner.tuner.contest(problem, self._plan, job.engine)
         if contest:
-            plan = self._contender(contest)
+            self._plan = self._contender(contest)
         refused: frozenset[GemmType] = frozenset()
         while True:
-            start = time.perf_counter()
             try:
-                buffer = self._run(plan)
+                self._follow([Link(self._plan, *job.wiring[1:])], self._control.check)
                 break
             except Refused as refusal:
                 _log.debug("%s refused a shape; planning without it", refusal.kind)
                 refused |= {refusal.kind}
             if contest:
-                contest.record(plan, math.inf)
-            plan, contest = self._without(problem, refused), None
-        seconds, base = time.perf_counter() - start, self._residents.get(plan.result.buffer)
-        if contest:
-            contest.record(plan, seconds)
-        self._buffers.clear()
-        runner.flops += plan.flops
+                contest.record(self._plan, math.inf)
+            self._plan, contest = self._without(problem, refused), None
+        if contest and self._contraction:
+            contest.record(*self._contraction)
+        return None
+
+    def _follow(self, links: Iterable[Link], checkpoint: Callable[[], None]) -> None:
+        """Run plans in turn, and drop each value after its last use."""
+        buffers, owners = self._buffers, self._owners
+        run = self._sliced if isinstance(self._plan, SlicedPlan) else self._runner.backend.run_all
+        for plan, operands, spent, starts, byte_strides in links:
+            given = [buffers[value] for value in operands]
+            if byte_strides:
+                given[0] = given[0][sum(map(operator.mul, byte_strides, self._starts[starts])) :]
+            start = plan.engine and time.perf_counter()
+            results = run(plan, given, checkpoint)
+            if start:
+                self._contraction = plan, time.perf_counter() - start
+            for view, whole in zip(plan.results, results, strict=False):
+                owners.append(owners[operands[view.buffer]] if view.buffer < len(given) else whole)
+                buffers.append(whole[view.offset * view.dtype.itemsize :] if view.offset else whole)
+            for value in spent:
+                buffers[value] = owners[value] = None
+
+    def _sliced(self, plan: Any, operands: Sequence[Buffer], checkpoint: Any) -> list[Buffer]:
+        runner, count = self._runner, plan.slice_count
+
+        def report(done: int) -> None:
+            self._control.progress = (done, count)
+
+        report(0)
+        if not (plan.workers and runner.cluster):
+            return [slices.run(runner.backend, plan, operands, checkpoint, report)]
+        from ..cluster import job
+
+        runner.backend.release_memory()
+        return [job.run(runner.cluster, runner.backend, plan, operands, checkpoint, report)]
+
+    def hand_over(self, transit_bytes: int) -> Output:
+        """Return the results, and give back all other memory."""
+        runner, job, held = self._runner, self._job, self._held
+        values = [(self._buffers[x], self._owners[x]) for x in job.graph.outputs]
+        self._buffers = self._owners = []
+        runner.flops += self._plan.flops
         runner.sent_bytes += job.result_bytes
-        holder = runner.host if job.room.result_on_host else runner.backend
-        result_bytes = 0 if base or job.room.result_on_host else len(buffer)
-        transit_bytes = self._transit_bytes if held is self._host else 0
-        held.resize(min(held.byte_count, result_bytes + transit_bytes))
-        return Output(plan, seconds, buffer, base, held, holder)
+        layouts = map(descriptor_of, self._plan.results)
+        if not job.kept:
+            ((buffer, owner),), (layout,) = values, layouts
+            is_held = not (isinstance(owner, Resident) or job.room.result_on_host)
+            held.resize(min(held.byte_count, transit_bytes + (len(owner) if is_held else 0)))
+            holder = runner.host if job.room.result_on_host else runner.backend
+            pieces = subbyte.pack(holder.download(buffer, memory_bytes(layout)), layout.dtype)
+            return Output([Resident(layout, None, None)], pieces, self._contraction)
+        # Views of one buffer share its memory, and a view of all of a tensor is that tensor.
+        firsts: dict[int, Resident] = {}
+        tensors = []
+        for (buffer, owner), layout in zip(values, layouts, strict=True):
+            base = owner if isinstance(owner, Resident) else firsts.get(id(owner))
+            is_whole = base is owner or len(buffer) == len(owner) == memory_bytes(layout)
+            if base and base.descriptor == layout and is_whole:
+                tensors.append(base)
+                continue
+            memory = base.memory if base else held.pin(len(owner))
+            tensors.append(Resident(layout, buffer[: memory_bytes(layout)], memory))
+            firsts.setdefault(id(owner), tensors[-1])
+        return Output(tensors, (), self._contraction)
 
     def _contender(self, contest: Contest) -> Plan:
         """Return the plan whose turn it is, if there is memory for it now."""
@@ -186,23 +273,6 @@ class Admitted:
             return plan
         contest.record(plan, math.inf)
         return contest.plans[0]
-
-    def _run(self, plan: Plan) -> Buffer:
-        runner, control = self._runner, self._control
-        if not isinstance(plan, SlicedPlan):
-            return runner.backend.run(plan, self._buffers, control.check)
-        count = plan.slice_count
-
-        def report(done: int) -> None:
-            control.progress = (done, count)
-
-        report(0)
-        if not (plan.workers and runner.cluster):
-            return slices.run(runner.backend, plan, self._buffers, control.check, report)
-        from ..cluster import job
-
-        runner.backend.release_memory()
-        return job.run(runner.cluster, runner.backend, plan, self._buffers, control.check, report)
 
     def _measured(self, problem: Problem) -> tuple[Problem, Plan]:
         """Plan again, knowing how large the integers really are."""
@@ -220,13 +290,13 @@ class Admitted:
 
     def _magnitude(self, operand: int) -> int | None:
         """Bound an operand's integers by a power of two, so that similar calls share a plan."""
-        dtype = support.lanes_of(self._job.problem.operands[operand].dtype)
+        dtype = support.lanes_of(self._job.graph.inputs[operand].dtype)
         if dtype.kind not in "iu":
             return None
         least, greatest = self._holder(operand).extremes(self._buffers[operand], dtype)
         return 1 << (max(-least, greatest, 1) - 1).bit_length()
 
-    def _without(self, problem: Problem | Applied, refused: frozenset[GemmType]) -> Plan:
+    def _without(self, problem: Any, refused: frozenset[GemmType]) -> Plan:
         job = self._job
         try:
             plan = self._runner.jobs.choose(problem, job.room, self._control, refused)
@@ -239,6 +309,10 @@ class Admitted:
             "the GPU's library refused this shape, and the other way to compute it needs "
             f"{format_bytes(needed)} of memory, which is not free"
         )
+
+
+def _never_stop() -> None:
+    """A chain is too short to be worth stopping."""
 
 
 def _as_stored(pieces: Iterable[Bytes], dtype: DType) -> Iterable[Bytes]:

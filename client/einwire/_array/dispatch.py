@@ -7,24 +7,22 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from . import _operations
-from ._executor import Executor
-from ._handle import Constant, Operand, as_operand, first_handle
-from .tensor import dtypes, functions, promotion
-from .tensor.dtypes import DType
-from .tensor.errors import InvalidArgument, InvalidIndex, InvalidType, counted, quoted
+from .._transport.handle import Constant, Handle, Operand
+from .._transport.request import Request
+from ..graph import table
+from ..tensor import dtypes, promotion
+from ..tensor.descriptor import Descriptor
+from ..tensor.dtypes import DType
+from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType, counted, quoted
+from . import requests
+from .arguments import as_operand, executor_of
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_NUMBERS = (int, float, complex)
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 # NumPy's functions, each with the one that does its work on the server.
 OVERRIDES: dict[object, Callable[..., Any]] = {}
-
-
-def executor_of(values: Iterable[Any]) -> Executor | None:
-    """Return what the first RemoteTensor among these values, or in a list of them, belongs to."""
-    found = first_handle(values)
-    return None if found is None else found._executor
 
 
 def in_place_of(
@@ -52,31 +50,54 @@ def apply(
     operands: Sequence[Operand],
     parameters: Iterable[int] = (),
     dtype: DType | None = None,
+    starts: Sequence[int] = (),
 ) -> Any:
     """Queue a function of the table."""
-    executor = executor_of(operands)
-    assert executor is not None
-    return executor.submit(_operations.apply(function, operands, tuple(parameters), dtype))
+    request = requests.apply(function, requests.layouts(operands), tuple(parameters), dtype)
+    return executor_of(operands).submit(request, operands, starts=starts)
 
 
 def elementwise(function: str, *values: Any) -> Any:
     """Queue an element-wise function. Python's numbers adapt to the other operands, as in NumPy."""
-    operands = [
-        value if type(value) in (int, float, complex) else as_operand(value, f"operand {i}")
-        for i, value in enumerate(values)
+    operands = list(values)
+    kinds: list[Any] = [x._descriptor if isinstance(x, Handle) else type(x) for x in operands]
+    request, numbers = _with_numbers(function, *kinds)
+    if request is None:
+        return _with_arrays(function, operands)
+    for place, dtype in numbers:
+        operands[place] = _constant(function, operands[place], dtype)
+        if operands[place].dtype != dtype:
+            return apply(function, operands)
+    return executor_of(operands).submit(request, operands)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_numbers(function: str, *kinds: Any) -> tuple[Request | None, list[tuple[int, DType]]]:
+    """Return the request for tensors on the server and Python numbers, and each number's type."""
+    if not all(isinstance(kind, Descriptor) or kind in _NUMBERS for kind in kinds):
+        return None, []
+    types = promotion.loop_types(function, [getattr(kind, "dtype", kind) for kind in kinds])
+    numbers = [(place, types[place]) for place, kind in enumerate(kinds) if kind in _NUMBERS]
+    layouts = [(t, (), ()) if k in _NUMBERS else k for k, t in zip(kinds, types, strict=False)]
+    return requests.apply(function, tuple(layouts), (), None), numbers
+
+
+def _with_arrays(function: str, values: Sequence[Any]) -> Any:
+    operands: list[Any] = [
+        x if type(x) in _NUMBERS else as_operand(x, f"operand {i}") for i, x in enumerate(values)
     ]
     kinds = [
-        dtypes.canonical(x.dtype, f"operand {i}") if hasattr(x, "dtype") else type(x)
+        type(x) if type(x) in _NUMBERS else dtypes.canonical(x.dtype, f"operand {i}")
         for i, x in enumerate(operands)
     ]
-    types = promotion.loop_types(function, kinds)
-    return apply(
-        function,
-        [
-            x if hasattr(x, "dtype") else _constant(function, x, dtype)
-            for x, dtype in zip(operands, types, strict=False)
-        ],
-    )
+    executor, types = executor_of(operands), promotion.loop_types(function, kinds)
+    for place, x in enumerate(operands):
+        if type(x) in _NUMBERS:
+            operands[place] = _constant(function, x, types[place])
+        elif len(types) > len(operands) + 1 and not isinstance(x, Handle):
+            # Only a queued call can have several results, and this may be too large for the queue.
+            operands[place] = executor.submit(*requests.identity(x), keep=True)
+    return apply(function, operands)
 
 
 def _constant(function: str, number: Any, dtype: DType) -> Constant:
@@ -110,7 +131,7 @@ def axes_of(function: str, axis: Any, rank: int) -> tuple[int, ...]:
                 f"{function}: no axis {each} in a tensor of {counted(rank, 'axis', 'axes')}"
             )
     axes = tuple(each % rank for each in given)
-    functions.check_axes(function, axes, rank)
+    table.check_axes(function, axes, rank)
     return axes
 
 

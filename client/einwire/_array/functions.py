@@ -9,20 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _operations
-from ._dispatch import (
-    OVERRIDES,
-    apply,
-    axes_of,
-    elementwise,
-    executor_of,
-    in_place_of,
-    integers,
-    refuse_out,
-)
-from ._handle import Handle, Operand, as_operand
-from .tensor import dtypes, functions, subscripts
-from .tensor.errors import InvalidArgument, InvalidIndex, InvalidType
+from .._transport.handle import Handle, Operand
+from ..graph.table import TABLE, Kind
+from ..tensor import dtypes, subscripts
+from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType
+from . import requests
+from .arguments import as_operand, as_operands, executor_of
+from .dispatch import OVERRIDES, apply, axes_of, elementwise, in_place_of, integers, refuse_out
 
 
 def _einsum_here(*operands: Any, **options: Any) -> Any:
@@ -46,16 +39,15 @@ def einsum(
     **options: Any,
 ) -> Any:
     """`Client.einsum`, on the client that the operands belong to."""
-    executor = executor_of([*operands, options.get("out")])
-    assert executor is not None
-    call = _operations.einsum(operands, **options)
-    return executor.submit(call, keep=keep, timeout=timeout, progress=progress)
+    call = requests.einsum(operands, **options)
+    executor = executor_of(operands) or executor_of(options.values())
+    return executor.submit(*call, keep=keep, timeout=timeout, progress=progress)
 
 
 @in_place_of(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """Sum products over pairs of axes."""
-    a, b = as_operand(a, "operand 0"), as_operand(b, "operand 1")
+    a, b = as_operands([a, b])
     if not np.iterable(axes):
         (count,) = integers("tensordot", axes)
         axes = range(-count, 0), range(count)
@@ -74,7 +66,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @in_place_of(np.matmul)
 def matmul(a: Any, b: Any, /) -> Any:
     """Multiply matrices, or stacks of them."""
-    a, b = as_operand(a, "operand 0"), as_operand(b, "operand 1")
+    a, b = as_operands([a, b])
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-builtins.min(b.ndim, 2)]):
         raise InvalidArgument(f"matmul: shapes {a.shape} and {b.shape} do not match")
     rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
@@ -84,7 +76,7 @@ def matmul(a: Any, b: Any, /) -> Any:
 @in_place_of(np.dot)
 def dot(a: Any, b: Any) -> Any:
     """Sum products over the last axis of `a` and the second to last of `b`."""
-    a, b = as_operand(a, "operand 0"), as_operand(b, "operand 1")
+    a, b = as_operands([a, b])
     return tensordot(a, b, (-1, -builtins.min(b.ndim, 2)) if a.ndim and b.ndim else 0)
 
 
@@ -209,7 +201,7 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
 @in_place_of(np.concatenate)
 def concatenate(arrays: Sequence[Any], /, axis: int | None = 0) -> Any:
     """Join tensors along an existing axis, or flattened."""
-    operands = [as_operand(array, f"operand {i}") for i, array in enumerate(arrays)]
+    operands = as_operands(arrays)
     if axis is None:
         operands, axis = [reshape(operand, -1) for operand in operands], 0
     return apply("concatenate", operands, axes_of("concatenate", axis, operands[0].ndim))
@@ -218,7 +210,7 @@ def concatenate(arrays: Sequence[Any], /, axis: int | None = 0) -> Any:
 @in_place_of(np.stack)
 def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
     """Join tensors of one shape along a new axis."""
-    operands = [as_operand(array, f"operand {i}") for i, array in enumerate(arrays)]
+    operands = as_operands(arrays)
     shape = operands[0].shape
     for i, operand in enumerate(operands):
         if operand.shape != shape:
@@ -231,10 +223,8 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
 
 def _elementwise_function(name: str) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
-        if len(operands) != functions.ELEMENTWISE[name]:
-            raise InvalidType(
-                f"{name} of RemoteTensors takes {functions.ELEMENTWISE[name]} arguments"
-            )
+        if len(operands) != (count := TABLE[name].operand_count):
+            raise InvalidType(f"{name} of RemoteTensors takes {count} arguments")
         return elementwise(name, *operands)
 
     function.__name__ = function.__qualname__ = name
@@ -244,7 +234,7 @@ def _elementwise_function(name: str) -> Callable[..., Any]:
 
 # Each is registered with NumPy. Those that array libraries look up by name are exported too.
 _ELEMENTWISE = {
-    name: _elementwise_function(name) for name in functions.ELEMENTWISE if name != "astype"
+    name: _elementwise_function(name) for name, row in TABLE.items() if row.kind is Kind.ELEMENTWISE
 }
 _named = _ELEMENTWISE.__getitem__
 add, subtract, multiply, divide, power = map(

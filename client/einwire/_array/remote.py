@@ -6,12 +6,12 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from . import _functions, _indexing, _operations
-from ._dispatch import OVERRIDES, elementwise
-from ._handle import Handle
-from .tensor import dtypes
-from .tensor.dtypes import Array
-from .tensor.errors import InvalidArgument, InvalidType
+from .._transport.handle import Handle
+from ..tensor import dtypes
+from ..tensor.dtypes import Array
+from ..tensor.errors import InvalidArgument, InvalidType
+from . import functions, indexing, requests
+from .dispatch import OVERRIDES, elementwise
 
 
 def _operator(function: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -25,7 +25,7 @@ def _operator(function: str, *, reflected: bool = False) -> Callable[..., Any]:
             return NotImplemented
         operands = (*other, self) if reflected else (self, *other)
         return (
-            _functions.matmul(*operands)
+            functions.matmul(*operands)
             if function == "matmul"
             else elementwise(function, *operands)
         )
@@ -52,12 +52,12 @@ class RemoteTensor(Handle):
 
     def free(self) -> None:
         """Release the tensor, once the work already queued on it is done."""
-        self.__del__()
+        self._free()
 
     def _download(self, timeout: float | None = None, *, progress: bool = False) -> Array:
-        call = _operations.apply("identity", [self], (), None)
+        call = requests.identity(self)
         return np.asarray(
-            self._executor.submit(call, keep=False, timeout=timeout, progress=progress)
+            self._executor.submit(*call, keep=False, timeout=timeout, progress=progress)
         )
 
     @property
@@ -68,30 +68,30 @@ class RemoteTensor(Handle):
     @property
     def T(self) -> Any:
         """The tensor with its axes reversed."""
-        return _functions.transpose(self)
+        return functions.transpose(self)
 
-    real, imag = property(_functions.real), property(_functions.imag)
-    sum, mean, max, min = _functions.sum, _functions.mean, _functions.max, _functions.min
+    real, imag = property(functions.real), property(functions.imag)
+    sum, mean, max, min = functions.sum, functions.mean, functions.max, functions.min
     astype, take, dot, swapaxes = (
-        _functions.astype,
-        _functions.take,
-        _functions.dot,
-        _functions.swapaxes,
+        functions.astype,
+        functions.take,
+        functions.dot,
+        functions.swapaxes,
     )
 
     def conj(self) -> Any:
         """Return the complex conjugate."""
-        return _functions.conj(self) if self.dtype.kind == "c" else self.__copy__()
+        return functions.conj(self) if self.dtype.kind == "c" else self.__copy__()
 
     conjugate = conj
 
     def transpose(self, *axes: Any) -> Any:
         """Reorder the axes; by default, reverse them."""
-        return _functions.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return functions.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         """Give the elements another shape."""
-        return _functions.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+        return functions.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def item(self) -> Any:
         """Download the only element, as a Python number."""
@@ -105,6 +105,7 @@ class RemoteTensor(Handle):
     __truediv__, __rtruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")
+    __divmod__, __rdivmod__ = _operators("divmod")
     __rpow__ = _operator("power", reflected=True)
     __matmul__, __rmatmul__ = _operators("matmul")
     __and__, __rand__ = _operators("bitwise_and")
@@ -116,7 +117,7 @@ class RemoteTensor(Handle):
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __getitem__ = _indexing.index
+    __getitem__ = indexing.index
 
     def __pow__(self, exponent: Any) -> Any:
         # NumPy's operator takes these short cuts, which differ from power in type and at infinity.
@@ -175,7 +176,7 @@ class RemoteTensor(Handle):
 
     def __copy__(self) -> Self:
         """Return another handle on the same elements, which can be freed on its own."""
-        copy: Self = _functions.astype(self, self.dtype)
+        copy: Self = functions.astype(self, self.dtype)
         return copy
 
     def __deepcopy__(self, memo: object) -> Self:

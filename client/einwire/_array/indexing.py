@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ._dispatch import apply
-from ._handle import Constant, Handle
-from .tensor.errors import InvalidIndex, counted, quoted
+from .._transport.handle import Constant, Handle
+from ..tensor.errors import InvalidIndex, counted, quoted
+from .dispatch import apply
 
 
 def index(tensor: Handle, key: Any) -> Any:
     """Return `tensor[key]`."""
     numbers: list[int] = []
-    shape, backwards = [], []
+    shape, backwards, starts = [], [], []
     for item in _spelled_out(key if isinstance(key, tuple) else (key,), tensor.ndim):
         if item is None:
             shape.append(1)
@@ -24,9 +24,10 @@ def index(tensor: Handle, key: Any) -> Any:
             shape.append(len(picked))
         if picked.step < 0 and len(picked) > 1:
             backwards.append(axis)
-        first = min(picked[0], picked[-1]) if picked else 0
-        numbers += (first, len(picked), abs(picked.step) if len(picked) > 1 else 1)
-    result = apply("slice", [tensor], numbers)
+        starts.append(min(picked[0], picked[-1]) if picked else 0)
+        numbers += (0, len(picked), abs(picked.step) if len(picked) > 1 else 1)
+    # Where it starts is an input of the graph, so that a loop over rows has one graph and one plan.
+    result = apply("slice", [tensor], numbers, starts=starts)
     for axis in backwards:
         # Strides are never negative, so a reversal is a copy.
         result = apply("take", [result, np.arange(result.shape[axis])[::-1].view(Constant)], [axis])

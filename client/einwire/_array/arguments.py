@@ -1,19 +1,20 @@
 """The many forms in which `numpy.einsum` takes its arguments, each reduced to one."""
 
-import math
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .tensor import dtypes, subscripts
-from .tensor.dtypes import Array, Casting, DType
-from .tensor.errors import InvalidArgument, InvalidType, quoted
-from .tensor.path import Path, Search
-from .tensor.subscripts import Notation
-from .wire.arrays import as_array
+from .._transport.handle import Constant, Handle, Operand
+from ..tensor import dtypes, subscripts
+from ..tensor.descriptor import Descriptor
+from ..tensor.dtypes import Array, Casting, DType
+from ..tensor.errors import InvalidArgument, InvalidType, quoted
+from ..tensor.path import Path, Search
+from ..tensor.subscripts import Notation
+from ..wire import arrays
 
 # NumPy's and opt_einsum's names for their searches, each with the nearest that the server has.
 _SEARCHES = {
@@ -26,9 +27,44 @@ _SEARCHES = {
 }
 
 
+def as_operand(value: Any, what: str) -> Operand:
+    """Convert what a user passed. A tensor on the server stays there."""
+    if isinstance(value, Handle | Constant):
+        return value
+    if isinstance(value, list | tuple) and _holds_handle(value):
+        raise InvalidType(f"{what} is a list that holds RemoteTensors; join them with stack()")
+    return arrays.as_array(value, what)
+
+
+def as_operands(values: Iterable[Any], *, described: bool = False) -> list[Any]:
+    """Convert a call's operands. If `described`, they may be descriptors too."""
+    ready = (Handle, Descriptor) if described else Handle
+    return [
+        x if isinstance(x, ready) or type(x) is np.ndarray else as_operand(x, f"operand {i}")
+        for i, x in enumerate(values)
+    ]
+
+
+def _holds_handle(values: Iterable[Any]) -> bool:
+    try:
+        return executor_of(values) is not None
+    except RecursionError:  # A list that holds itself, which NumPy refuses in its turn.
+        return False
+
+
+def executor_of(values: Iterable[Any]) -> Any:
+    """Return what the first RemoteTensor among these values, or in a list of them, belongs to."""
+    for value in values:
+        if isinstance(value, Handle):
+            return value._executor
+        if isinstance(value, (list, tuple)) and (found := executor_of(value)):
+            return found
+    return None
+
+
 def split_operands(arguments: Sequence[Any]) -> tuple[str | Notation, Sequence[Any]]:
     """Separate the equation from the operands, in either of NumPy's forms."""
-    if arguments and isinstance(arguments[0], str | bytes):
+    if arguments and isinstance(arguments[0], (str, bytes)):
         equation, operands = arguments[0], arguments[1:]
         subscripts.check_operand_count(len(operands))
         if isinstance(equation, bytes):
@@ -101,20 +137,20 @@ def read_order(order: Any, operands: Sequence[Any]) -> str:
     return name
 
 
+def read_modes(modes: Any, name: str) -> subscripts.Term:
+    """Return one tensor's modes in `Client.contract`."""
+    is_listed = isinstance(modes, list | tuple) and modes
+    if is_listed and all(isinstance(mode, str) and len(mode) == 1 for mode in modes):
+        modes = "".join(modes)
+    if isinstance(modes, str):
+        return subscripts.parse_term(modes.replace(" ", ""), name)
+    return subscripts.parse_sublist(modes, name)
+
+
 def check_out(out: Any) -> None:
     """Refuse an `out` that cannot be written to."""
     if not isinstance(out, np.ndarray):
         raise InvalidType(f"out must be a NumPy array, not {type(out).__name__}")
-    as_array(out, "out")
+    arrays.as_array(out, "out")
     if not out.flags.writeable:
         raise InvalidArgument("out is read-only")
-
-
-def read_timeout(timeout: Any) -> float | None:
-    """Return a number of seconds, or None for no limit."""
-    if timeout is None or timeout == math.inf:
-        return None
-    if not isinstance(timeout, numbers.Real) or not float(timeout) >= 0:
-        raise InvalidArgument(f"timeout must be a number of seconds or None, not {quoted(timeout)}")
-    # Longer than this overflows the clocks of gRPC and of threading.
-    return min(float(timeout), 1e8)

@@ -1,0 +1,1 @@
+"""RemoteTensor, and the functions that record operations on it."""

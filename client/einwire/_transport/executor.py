@@ -1,0 +1,310 @@
+"""Where every call goes: into the queue if its result stays on the server, or else at once."""
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+from .._reports.progress import Progress
+from ..graph import table
+from ..tensor.descriptor import Descriptor, type_of
+from ..tensor.dtypes import Array
+from ..tensor.errors import InvalidArgument, NotFound, ResourceExhausted, Unavailable
+from ..v1 import service_pb2 as pb
+from ..v1.tensor_pb2 import Tensor
+from ..wire import arrays, messages
+from . import waiting
+from .connection import Connection
+from .endpoint import Endpoint
+from .gate import gate
+from .handle import Constant, Handle
+from .recording import FULL_BYTES, Caller, Given, Recorded, Terms
+from .request import Request
+from .session import Session
+from .waiting import Deadline
+
+# What gRPC's threads take to wind up the calls that were just closed.
+_SETTLE_S = 0.02
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class _ThreadCaller(threading.local):
+    def __init__(self) -> None:
+        self.caller = Caller([None])
+
+
+class Executor:
+    """What a client and its tensors share. It closes when neither is left."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        timeout: float | None,
+        tensor_class: type[Handle],
+        on_close: Callable[[], None] | None,
+    ) -> None:
+        # The asyncio client replaces these two. The second has the present `caller`.
+        self.tensor_class = tensor_class
+        self.present: Any = _ThreadCaller()
+        self._timeout_s = waiting.read_timeout(timeout)
+        self.connection = Connection(endpoint, on_close)
+        # This process's, once a tensor is kept. A forked child starts another.
+        self._sessions: list[Session] = []
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, _close, self._sessions, self.connection)
+        _executors.add(self)
+
+    def _seconds(self, timeout: float | None) -> float | None:
+        if self.connection.is_closed:
+            raise Unavailable("this client is closed")
+        return self._timeout_s if timeout is None else waiting.read_timeout(timeout)
+
+    def deadline(self, timeout: float | None) -> Deadline:
+        """Check that a call can start, and start its clock."""
+        return Deadline(self._seconds(timeout))
+
+    def _session(self) -> Session:
+        with self._lock:
+            if not self._sessions:
+                self._sessions.append(Session(self.connection))
+        return self._sessions[0]
+
+    def catch_up(self, deadline: Deadline) -> Deadline:
+        """Wait for queued work and frees, for the sake of a call that comes after them."""
+        for session in self._sessions:
+            session.drain(deadline)
+        return deadline
+
+    def sync(self, deadline: Deadline, reading: Sequence[Any] | None = None) -> None:
+        """Wait for queued work, cancelling the caller's if cut short, and raise its failure.
+
+        Of other callers' failures, raise any; or if `reading` operands, those that spoiled one.
+        """
+        for session in self._sessions:
+            if reading is None or session.unfinished:
+                session.drain(deadline, self.present.caller)
+            ours = reading and [x._id for x in reading if getattr(x, "_session", None) is session]
+            session.raise_failure(self.present.caller, ours)
+
+    def submit(
+        self,
+        request: Request,
+        operands: Sequence[Any],
+        out: Array | None = None,
+        *,
+        keep: bool | None = None,
+        name: str | None = None,
+        timeout: float | None = None,
+        progress: bool = False,
+        starts: Sequence[int] = (),
+    ) -> Any:
+        """Run a request. By default its result stays on the server if an operand is there."""
+        if keep and out is not None:
+            raise InvalidArgument("keep=True leaves the result on the server, and out downloads it")
+        if not (request.has_handles and out is None if keep is None else keep):
+            array = self._download(request, operands, out, self.deadline(timeout), progress)
+            return array if array.ndim or out is not None else array[()]
+
+        timeout_s = self._seconds(timeout)
+        session = self._sessions[0] if self._sessions else self._session()
+        # Made first, so that a call which is interrupted once the server has the result frees it.
+        tensors = [self.tensor_class(self, session, x) for x in request.operation.results]
+        is_long = request.upload_bytes > FULL_BYTES or request.header_bytes > FULL_BYTES // 2
+        if (is_long or name or progress) and len(tensors) == 1:
+            self._keep_now(request, operands, tensors[0], name, Deadline(timeout_s), progress)
+        else:
+            keys = [
+                x._id
+                if packing is None and x._session is session and x._id
+                else self._given(x, packing, operands)
+                for x, packing in zip(operands, request.packings, strict=True)
+            ]
+            # A put holds the only copy of its snapshot, so nothing stops it.
+            computes = request.has_handles or request.operation.name != "identity"
+            terms = Terms(self.present.caller, timeout_s if computes else None, computes)
+            results = [tensor._id for tensor in tensors]
+            session.enqueue(Recorded(request, keys, results, starts, terms, _site()), timeout_s)
+        if request.restore:
+            back = table.check(
+                "transpose", request.operation.results, table.Parameters(request.restore)
+            )
+            return self.submit(Request(back, [None]), tensors)
+        return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+    def _given(self, operand: Any, packing: arrays.Packing | None, among: Sequence[Any]) -> Given:
+        if packing is None:
+            return Given(self.reference(operand, among))
+        tensor = Tensor(data=b"".join(arrays.pieces(operand, packing)))
+        if packing.axes:
+            tensor.spec.CopyFrom(messages.encode_descriptor(packing.descriptor))
+        if not isinstance(operand, Constant):
+            self.connection.count(sent=packing.byte_count)
+        return Given(tensor)
+
+    def reference(self, handle: Handle, among: Sequence[Any]) -> Tensor:
+        """Return the message that stands for an operand on the server, in any of its sessions."""
+        if handle._executor is not self:
+            raise InvalidArgument(
+                "an operand belongs to another client; download it with numpy(), or share it "
+                "with put(name=...) and open()"
+            )
+        if not handle._id:
+            raise NotFound(f"operand {[*map(id, among)].index(id(handle))} has been freed")
+        return Tensor(handle={"session": handle._session.id, "id": handle._id})
+
+    def _batch(self, request: Request, operands: Sequence[Any]) -> pb.Batch:
+        return request.batch(self.reference(x, operands) for x in operands if isinstance(x, Handle))
+
+    def _keep_now(
+        self,
+        request: Request,
+        operands: Sequence[Any],
+        tensor: Handle,
+        name: str | None,
+        deadline: Deadline,
+        progress: bool,
+    ) -> None:
+        batch = self._batch(request, operands)
+        batch.session = tensor._session.id
+        batch.operations[0].keep_as, batch.operations[0].store_as = tensor._id, name or ""
+        try:
+            self.catch_up(deadline)
+            self._exchange(batch.SerializeToString(), request, operands, None, deadline, progress)
+        except BaseException:
+            tensor._free()
+            raise
+
+    def _download(
+        self,
+        request: Request,
+        operands: Sequence[Any],
+        out: Array | None,
+        deadline: Deadline,
+        progress: bool,
+    ) -> Any:
+        if request.has_handles:
+            batch = self._batch(request, operands).SerializeToString()
+            self.sync(deadline, operands)
+        else:
+            batch = request.encoded
+        try:
+            return self._exchange(batch, request, operands, out, deadline, progress)
+        except ResourceExhausted:
+            if not self._sessions:
+                raise
+        # It may need the memory of frees that were still in the queue.
+        return self._exchange(batch, request, operands, out, self.catch_up(deadline), progress)
+
+    def open(self, name: str, deadline: Deadline) -> Any:
+        """Return a handle of this session's on a named tensor."""
+        session = self._session()
+        tensor = self.tensor_class(self, session, Descriptor("bool", ()))
+        alias = {"function": "identity", "operands": [{"name": name}]}
+        batch = pb.Batch(session=session.id, operations=[{"apply": alias, "keep_as": tensor._id}])
+        self.catch_up(deadline)
+        with gate, self.connection.lend_stream(deadline) as stream:
+            stream.send(batch.SerializeToString())
+            found = messages.decode_descriptor(stream.result().tensor.spec, name)
+        tensor._descriptor = type_of(found.dtype, found.sizes)
+        return tensor
+
+    def _exchange(
+        self,
+        batch: bytes,
+        request: Request,
+        operands: Sequence[Any],
+        out: Array | None,
+        deadline: Deadline,
+        progress: bool,
+    ) -> Array | None:
+        if (left_s := deadline.left_s()) or progress:
+            # Joining two serialised messages merges them.
+            more = pb.Batch(timeout_seconds=left_s, report_progress=bool(progress))
+            batch += more.SerializeToString()
+        here = [pair for pair in zip(operands, request.packings, strict=True) if pair[1]]
+        upload: Any = (piece for pair in here for piece in arrays.pieces(*pair))  # type: ignore[arg-type]
+        array, bar = None, Progress() if progress else None
+        try:
+            with gate, self.connection.lend_stream(deadline) as stream:
+                count = request.upload_bytes
+                stream.send(batch, bar.track("sending", upload, count) if bar else upload, count)
+                result = stream.result()
+                while bar and result.HasField("progress"):
+                    bar.show_slices(result.progress.done_count, result.progress.slice_count)
+                    result = stream.result()
+                count = result.tensor.streamed_bytes
+                if result.tensor.HasField("streamed_bytes"):
+                    download: Any = stream.replies.read(count, "the result")
+                    download = bar.track("receiving", download, count) if bar else download
+                    array = request.receive(result.tensor, download, out, operands)
+        finally:
+            if bar:
+                bar.close()
+        sent = sum([how.byte_count for x, how in here if how and not isinstance(x, Constant)])
+        self.connection.count(sent=sent, received=count)
+        if result.HasField("run"):
+            self.present.caller.last_run[0] = result.run
+        return array
+
+
+def _site() -> tuple[CodeType, int]:
+    """Return the place outside this package that made the current call."""
+    frame = sys._getframe(3)
+    while frame.f_code.co_filename.startswith(_PACKAGE_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+def _close(sessions: list[Session], connection: Connection) -> None:
+    for session in sessions:
+        session.close()
+    connection.close()
+
+
+_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+_fork_lock = threading.Lock()
+_paused: list[Session] = []
+# A child keeps its parent's sessions and never touches them: even freeing their calls may hang.
+_inherited: list[Session] = []
+
+
+def _before_fork() -> None:
+    """gRPC prepares for a fork only if no call is open; otherwise the child may crash."""
+    _fork_lock.acquire()
+    executors = [executor for executor in _executors if executor.close.alive]
+    for session in [session for executor in executors for session in executor._sessions]:
+        session.pause()
+        _paused.append(session)
+    waited = gate.close()
+    if sum(executor.connection.close_idle_streams() for executor in executors) or _paused or waited:
+        time.sleep(_SETTLE_S)
+
+
+def _after_fork_in_parent() -> None:
+    gate.open()
+    while _paused:
+        _paused.pop().resume()
+    _fork_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    gate.open(in_child=True)
+    _paused.clear()
+    waiting.idle_threads.clear()
+    for executor in _executors:
+        executor._lock = threading.Lock()
+        _inherited.extend(executor._sessions)
+        executor._sessions.clear()
+    _fork_lock.release()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

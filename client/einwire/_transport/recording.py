@@ -1,0 +1,185 @@
+"""What a program has queued, cut into graphs, and those graphs as batches."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType
+from typing import NamedTuple
+
+from ..graph import graph as graphs
+from ..graph.graph import Graph
+from ..tensor import limits
+from ..v1 import service_pb2 as pb
+from ..v1.tensor_pb2 import Tensor
+from ..wire import messages
+from ..wire.graphs import encode_graph, encode_operation
+from .request import Request
+
+# A graph of this many nodes ends where its first line comes round again.
+_FEWEST_NODES = 64
+_MOST_NODES = limits.GRAPH_NODES // 2
+# A graph or a batch ends once it has this much. Its last part may add as much again, and more.
+FULL_BYTES = 1 << 20
+_FREE_BYTES = 10
+_GRAPHS_KEPT = 256
+
+
+class Caller:
+    """A thread, or an asyncio task. It owns the work that it queues, and that work's failure."""
+
+    # Where its contractions report, in a list that the tasks of one client share.
+    def __init__(self, last_run: list[pb.Run | None]) -> None:
+        self.last_run = last_run
+
+
+class Given:
+    """An operand that is not a handle of the session: a snapshot, or a parent process's tensor."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+class Terms(NamedTuple):
+    """What all operations of one graph have in common."""
+
+    caller: Caller
+    timeout_s: float | None
+    may_cancel: bool
+
+
+class Recorded(NamedTuple):
+    """A queued operation."""
+
+    request: Request
+    operands: Sequence[int | Given]
+    results: Sequence[int]
+    starts: Sequence[int]
+    terms: Terms
+    # Where the program asked for it: a function, and a place in its bytecode.
+    site: tuple[CodeType, int]
+
+    def __str__(self) -> str:
+        code, place = self.site
+        line = next(line for start, end, line in code.co_lines() if start <= place < end)
+        return f"{self.request}, queued at {code.co_filename}:{line}"
+
+
+class Stretch:
+    """Operations that make one graph, and the handles that the program dropped meanwhile."""
+
+    def __init__(self) -> None:
+        self.operations: list[Recorded] = []
+        self.frees: list[int] = []
+        self.byte_count = 0
+
+    def ends_before(self, coming: Recorded) -> bool:
+        """Say whether an operation must start another graph.
+
+        A loop is cut at the same place in each pass, so that its graphs recur.
+        """
+        if not (count := len(self.operations)):
+            return False
+        first = self.operations[0]
+        has_come_round = count >= _FEWEST_NODES and coming.site == first.site
+        return has_come_round or count >= _MOST_NODES or coming.terms != first.terms
+
+
+class Recording:
+    """Cuts the queue into stretches, and remembers which graphs the server has been sent."""
+
+    def __init__(self) -> None:
+        self.open, self._ended = Stretch(), list[Stretch]()
+        self.graph_ids: dict[Graph, int] = {}
+        self._next_graph_id = itertools.count(1).__next__
+
+    def add(self, operation: Recorded) -> None:
+        """Add an operation. A graph that has too many operands also has too many bytes."""
+        if self.open.byte_count >= FULL_BYTES or self.open.ends_before(operation):
+            self.cut()
+        self.open.operations.append(operation)
+        self.open.byte_count += operation.request.header_bytes + operation.request.upload_bytes
+
+    def free(self, number: int) -> None:
+        """Add a free."""
+        if self.open.byte_count >= 2 * FULL_BYTES:
+            self.cut()
+        self.open.frees.append(number)
+        self.open.byte_count += _FREE_BYTES
+
+    def cut(self) -> None:
+        """End the open stretch here."""
+        if self.open.byte_count:
+            self._ended.append(self.open)
+            self.open = Stretch()
+
+    def batches(self) -> Iterator[list[Stretch]]:
+        """Give up the stretches that have ended, as many at a time as suit one message."""
+        while self._ended:
+            sizes = itertools.accumulate(stretch.byte_count for stretch in self._ended)
+            count = max(sum(size <= 2 * FULL_BYTES for size in sizes), 1)
+            taken, self._ended = self._ended[:count], self._ended[count:]
+            yield taken
+
+    def as_graphs(self, stretches: Iterable[Stretch], batch: pb.Batch) -> list[Recorded | None]:
+        """Fill a batch with graph calls, and return what each of its positions stands for."""
+        positions: list[Recorded | None] = []
+        for stretch in stretches:
+            call = batch.graph_calls.add(free=stretch.frees)
+            if stretch.operations:
+                self._fill(call, stretch)
+                positions += stretch.operations
+        return positions
+
+    def _fill(self, call: pb.GraphCall, stretch: Stretch) -> None:
+        requests, operands, results, starts, (terms, *_), _ = zip(*stretch.operations, strict=True)
+        graph, inputs, outputs = graphs.connect(
+            [request.operation for request in requests],
+            operands,
+            [*itertools.chain.from_iterable(results)],
+            set(stretch.frees),
+        )
+        if not (number := self.graph_ids.pop(graph, 0)):
+            number = self._next_graph_id()
+            encode_graph(graph, call.graph)
+        call.graph_id = self.graph_ids[graph] = number
+        if len(self.graph_ids) > _GRAPHS_KEPT:
+            del self.graph_ids[next(iter(self.graph_ids))]
+        call.inputs.extend([0 if isinstance(key, Given) else key for key in inputs])
+        call.tensors.extend([key.tensor for key in inputs if isinstance(key, Given)])
+        call.starts.extend([*itertools.chain.from_iterable(starts)])
+        call.keep_as.extend(outputs)
+        call.timeout_seconds, call.cancel_id = _seconds(terms), results[0][0] * terms.may_cancel
+
+
+def as_operations(stretches: Iterable[Stretch], batch: pb.Batch) -> list[Recorded | None]:
+    """As `as_graphs`, for a server that cannot run them. Each free follows its last use."""
+    positions: list[Recorded | None] = []
+    for stretch in stretches:
+        last_use = {key: id(x) for x in stretch.operations for key in (*x.operands, *x.results)}
+        frees: dict[int | None, list[int]] = {}
+        for number in stretch.frees:
+            frees.setdefault(last_use.get(number), []).append(number)
+        for recorded in (None, *stretch.operations):
+            if recorded:
+                _fill_operation(batch.operations.add(), recorded)
+                positions.append(recorded)
+            if ids := frees.get(recorded and id(recorded)):
+                batch.operations.add().free.ids.extend(ids)
+                positions.append(None)
+    return positions
+
+
+def _fill_operation(message: pb.Operation, recorded: Recorded) -> None:
+    operation, tensors = recorded.request.operation, []
+    for key, operand in zip(recorded.operands, operation.operands, strict=True):
+        tensors.append(key.tensor if isinstance(key, Given) else Tensor(handle={"id": key}))
+        tensors[-1].spec.dtype = messages.encode_dtype(operand.dtype)
+    if recorded.starts:
+        operation = graphs.moved(operation, recorded.starts)
+    encode_operation(operation, tensors, message)
+    message.keep_as, message.timeout_seconds = recorded.results[0], _seconds(recorded.terms)
+
+
+def _seconds(terms: Terms) -> float:
+    return 0.0 if terms.timeout_s is None else max(terms.timeout_s, 1e-9)

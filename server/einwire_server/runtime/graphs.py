@@ -1,0 +1,87 @@
+"""Running a whole graph, a part at a time. A failure spoils only the values that depend on it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from einwire.graph.graph import Graph, room_to_move
+from einwire.graph.table import Kind
+
+from ..plan import chains
+from ..plan.chains import Part
+from ..plan.steps import Plan
+from .control import Control
+from .failures import Failure, InheritedFailure, failure_of
+from .residents import Source
+from .runner import Output, Runner
+
+
+class Program(NamedTuple):
+    """A graph, and what every call of it needs to know."""
+
+    graph: Graph
+    parts: list[Part]
+    # The most that each of a call's starts may be.
+    most_starts: list[int]
+
+
+def program_of(graph: Graph) -> Program:
+    """Get a graph ready to be called."""
+    most_starts = [most for operation, _ in graph.nodes for most in room_to_move(operation)]
+    return Program(graph, chains.parts(graph), most_starts)
+
+
+class GraphRun:
+    """One call of a graph. `values` holds its inputs, and afterwards its outputs."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        graph: Graph,
+        values: dict[int, Source | Failure],
+        starts: Sequence[int],
+        start_clock: Callable[[], Control],
+    ) -> None:
+        self._runner, self._graph, self._starts = runner, graph, starts
+        self.values, self._start_clock = values, start_clock
+        # By node, what went wrong there, and whether that was only in an operand.
+        self.failures: dict[int, tuple[Failure, bool]] = {}
+        # The last contraction: its node, its plan and its seconds.
+        self.contraction: tuple[int, Plan, float] | None = None
+
+    def run(self, parts: Iterable[Part]) -> None:
+        """Run parts in order. Values never change, so a chain that fails is run again singly."""
+        for part in parts:
+            if (results := self._try(part)) is None:
+                self.run(chains.parts(self._graph, part.nodes))
+                continue
+            self.values.update(zip(part.outputs, results, strict=True))
+            del results
+            for value in part.spent:
+                del self.values[value]
+
+    def _try(self, part: Part) -> Sequence[Source | Failure] | None:
+        try:
+            return self._compute(part)
+        except Exception as error:
+            if len(part.nodes) > 1:
+                return None
+            inherited = error.failure if isinstance(error, InheritedFailure) else None
+            failure = failure_of(error)
+        self.failures[part.nodes[0]] = failure, bool(inherited)
+        return [inherited or failure.within(part.graph.nodes[0].operation.name)] * len(part.outputs)
+
+    def _compute(self, part: Part) -> Sequence[Source]:
+        sources: list[Any] = [self.values[value] for value in part.inputs]
+        control = self._start_clock()
+        control.check()
+        for source in sources:
+            if isinstance(source, Failure):
+                raise InheritedFailure(source)
+        job = self._runner.jobs.prepare(part.graph, sources, control, kept=True)
+        (output,) = self._runner.run(job, sources, control, starts=self._starts[part.starts])
+        assert isinstance(output, Output)
+        if output.contraction:
+            kinds = ((at, self._graph.nodes[at].operation.row.kind) for at in reversed(part.nodes))
+            last = next(at for at, kind in kinds if kind is Kind.CONTRACTION)
+            self.contraction = last, *output.contraction
+        return output.tensors
