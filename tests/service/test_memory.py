@@ -1,5 +1,6 @@
 """The memory budget, and tensors past protobuf's limit."""
 
+import collections
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,7 @@ from einwire_server import machine
 from einwire_server.rpc import watchdog
 from einwire_server.runtime.budget import Budget
 from einwire_server.runtime.control import Control
-from servers import growth, running
+from servers import eventually, growth, running
 
 MIB = 1 << 20
 
@@ -170,3 +171,22 @@ def test_a_containers_limits_are_found(tmp_path, monkeypatch, membership, files)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     found = machine.total_bytes(), machine.available_bytes(), machine.core_count()
     assert found == (500 * MIB, 300 * MIB, 1)
+
+
+@pytest.mark.parametrize("share", [0.99, 0.9])
+def test_a_large_call_gets_its_turn_among_small_ones_that_overlap(share):
+    budget, control = Budget(1000 * MIB, "--memory-limit"), Control(lambda: True, 60)
+    running_now = collections.deque(budget.reserve(7 * MIB, control) for _ in range(20))
+    with ThreadPoolExecutor(2) as pool:
+        large = pool.submit(budget.reserve, int(share * 1000 * MIB), control)
+        eventually(lambda: budget.waiting_count == 1)
+        # Each small call is replaced before it ends, for as long as the budget lets that happen.
+        for _ in range(20):
+            running_now.append(budget.reserve(7 * MIB, control))
+            running_now.popleft().release()
+        small = pool.submit(budget.reserve, 7 * MIB, control)
+        eventually(lambda: budget.waiting_count == 2)
+        for reservation in running_now:
+            reservation.release()
+        assert large.result().byte_count == int(share * 1000 * MIB)
+        small.result()
