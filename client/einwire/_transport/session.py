@@ -45,6 +45,13 @@ class _Wait(NamedTuple):
     until_done: bool
 
 
+class _Failure(NamedTuple):
+    error: Error
+    caller: Caller
+    # The operation that failed; or "" if its batch was lost, and it may have run after all.
+    name: str
+
+
 class Session:
     """One process's share of a client. Its id is the secret that guards its tensors."""
 
@@ -59,8 +66,8 @@ class Session:
         # By the id of its first result, each operation that the server has not answered for.
         self.unfinished: dict[int, Terms] = {}
         # Each caller's first failure since it last heard of one, and the handles that any spoiled.
-        self._failures: dict[Caller, Error] = {}
-        self._spoiled: dict[int, Error] = {}
+        self._failures: dict[Caller, _Failure] = {}
+        self._spoiled: dict[int, _Failure] = {}
         self._recording, self._has_graphs = Recording(), True
         # Frees whose batch was lost, to go with the next one.
         self._unfreed: list[int] = []
@@ -116,14 +123,18 @@ class Session:
 
     def raise_failure(self, caller: Caller, reading: Iterable[int] | None) -> None:
         """Raise a caller's failure, or else that behind a handle, or with no handles anyone's."""
-        callers = [caller, *(self._failures.copy() if reading is None else ())]
-        failures = itertools.chain(
-            (self._failures.pop(each, None) for each in callers),
-            map(self._spoiled.get, reading or ()),
-        )
-        if failure := next(filter(None, failures), None):
-            # A copy: an error that its own frame refers to would keep the caller's tensors alive.
-            raise type(failure)(*failure.args)
+        if not (self._failures or self._spoiled):
+            return
+        spoiling = [*filter(None, map(self._spoiled.get, reading or ()))]
+        anyones = self._failures.copy().values() if reading is None else ()
+        # Each is a copy: an error that its own frame refers to keeps the caller's tensors alive.
+        for failure in (self._failures.get(caller), *spoiling, *anyones):
+            if failure and self._failures.get(failure.caller) is failure:
+                self._failures.pop(failure.caller, None)
+                raise type(failure.error)(*failure.error.args)
+        for error, _, name in spoiling:
+            if name:
+                raise type(error)(f"an operand could not be computed, as {name} failed: {error}")
 
     def _serve(self) -> None:
         while not self._closed:
@@ -177,10 +188,11 @@ class Session:
             self._note(operations, self._exchange(stretches))
         except Exception as error:  # Any part of the batch may have run, on any server.
             lost = error if isinstance(error, Error) else Unavailable(f"it was lost: {error!r}")
-            for operation in {x.terms.caller: x for x in reversed(operations)}.values():
-                self._failures.setdefault(
-                    operation.terms.caller, type(lost)(f"{operation}: {lost}")
-                )
+            firsts: dict[Caller, _Failure] = {}
+            for operation in operations:
+                if (caller := operation.terms.caller) not in firsts:
+                    firsts[caller] = self._fail(operation, type(lost)(f"{operation}: {lost}"), "")
+                self._spoiled.update(dict.fromkeys(operation.results, firsts[caller]))
             self._unfreed += [number for stretch in stretches for number in stretch.frees]
             self._recording.graph_ids.clear()
             self._has_graphs = True
@@ -209,21 +221,25 @@ class Session:
 
     def _note(self, sent: list[Recorded], outcomes: list[tuple[Recorded, pb.Outcome]]) -> None:
         """File each report with its caller, and mark the values that depend on a failure."""
-        causes: dict[int, Error] = {}
+        causes: dict[int, _Failure] = {}
         for operation, outcome in outcomes:
             if not outcome.code:
                 operation.terms.caller.last_run[0] = outcome.run
             elif outcome.code != Cancelled.code.value[0]:  # The wait that cancelled it has raised.
                 message = f"{operation}: {outcome.message}"
                 error = status.error_numbered(outcome.code, message, outcome.reason)
-                self._failures.setdefault(operation.terms.caller, error)
-                name = operation.request.operation.name
-                cause = f"an operand could not be computed, as {name} failed: {error}"
-                causes[id(operation)] = type(error)(cause)
+                causes[id(operation)] = self._fail(
+                    operation, error, operation.request.operation.name
+                )
         for operation in sent if causes or self._spoiled else ():
-            inherited = (self._spoiled.get(key) for key in operation.operands if type(key) is int)
-            if spoiling := next(filter(None, inherited), causes.get(id(operation))):
+            found = (self._spoiled.get(key) for key in operation.operands if type(key) is int)
+            if spoiling := next((x for x in found if x and x.name), causes.get(id(operation))):
                 self._spoiled.update(dict.fromkeys(operation.results, spoiling))
+
+    def _fail(self, operation: Recorded, error: Error, name: str) -> _Failure:
+        failure = _Failure(error, operation.terms.caller, name)
+        self._failures.setdefault(failure.caller, failure)
+        return failure
 
     def _keep_hold(self) -> None:
         # If no call can start, the next batch says why.
