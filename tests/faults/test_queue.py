@@ -21,7 +21,6 @@ from observing import ENDLESS_OPERANDS, MIB, endless, observed, paused_sum
 from relay import Relay
 from servers import eventually, running
 
-pytestmark = pytest.mark.xfail(strict=False, reason="the queue does not yet keep these promises")
 both_routes = pytest.mark.parametrize("shared_memory", [True, False], ids=["shared", "network"])
 A = np.arange(4.0)
 

@@ -74,7 +74,6 @@ def test_a_client_outlives_an_upgrade_and_a_downgrade(client, route, tmp_path_fa
             process.kill()
 
 
-@pytest.mark.xfail(strict=False, reason="there is no log1p yet")
 @both_routes
 def test_a_function_that_the_server_lacks_says_to_upgrade(servers, route):
     with einwire.connect(servers["release"].address, shared_memory=route == "shared") as client:
