@@ -225,7 +225,7 @@ UFUNCS: dict[str, np.ufunc] = {
     for name in (
         *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
         *("negative", "positive", "absolute", "conjugate", "square", "reciprocal"),
-        *("exp", "log", "log10", "sqrt", "tanh", "sin", "cos", "isnan", "isfinite"),
+        *("exp", "log", "log1p", "log10", "sqrt", "tanh", "sin", "cos", "isnan", "isfinite"),
         *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
         *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "maximum", "minimum"),
         *("logical_and", "logical_or", "logical_not"),
