@@ -1,11 +1,13 @@
 """Tensors as the planner sees them, and the merging of their modes into axes."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from einwire.tensor.descriptor import Descriptor, strides_of
 from einwire.tensor.dtypes import DType
 
 Modes: TypeAlias = tuple[int, ...]
@@ -44,6 +46,28 @@ class Tensor(NamedTuple):
     def byte_count(self, sizes: Sizes) -> int:
         """Return the bytes that its elements take."""
         return volume(self.strides, sizes) * self.dtype.itemsize
+
+
+def varying_strides(modes: Sequence[int], operand: Descriptor) -> dict[int, int]:
+    """Return the stride of each mode that really varies. One that repeats is a diagonal."""
+    strides: dict[int, int] = {}
+    for mode, size, stride in zip(modes, operand.sizes, strides_of(operand), strict=True):
+        if size > 1 and stride:
+            strides[mode] = strides.get(mode, 0) + stride
+    return strides
+
+
+def equal_pieces(cuts: Iterable[tuple[int, int]]) -> Iterator[tuple[tuple[int, ...], ...]]:
+    """Cut each size at an extent. Yield the whole pieces, then each combination of ragged edges.
+
+    Each comes as the first piece's place along each cut, the counts of pieces, and their lengths.
+    """
+    options = []
+    for size, extent in cuts:
+        whole, rest = divmod(size, extent)
+        options.append([(0, whole, extent), *([(whole, 1, rest)] if rest else [])])
+    for choice in itertools.product(*options):
+        yield tuple(zip(*choice, strict=True)) or ((), (), ())
 
 
 def volume(modes: Iterable[int], sizes: Sizes) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import memory_bytes, row_major, strides_of
+from einwire.tensor.descriptor import memory_bytes, row_major
 from einwire.tensor.dtypes import DType
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.tensor.path import Path
@@ -16,7 +16,7 @@ from einwire.tensor.units import format_bytes
 
 from . import exact, support
 from .engine import Engine
-from .layout import Modes, Tensor, dense, volume
+from .layout import Modes, Tensor, dense, varying_strides, volume
 from .lower.lowering import Lowering
 from .lower.products import Chooser
 from .lower.schedule import Route, follow, schedule
@@ -118,16 +118,12 @@ class _Planner:
         """Take an operand's diagonals, drop its broadcast axes, and cast it if need be."""
         problem = self._problem
         descriptor = problem.operands[index]
-        packed = descriptor.dtype == dtypes.INT8X4
-        strides = Counter({self._lane: 1} if packed else {})
-        for mode, size, stride in zip(
-            problem.equation.inputs[index], descriptor.sizes, strides_of(descriptor), strict=True
-        ):
-            if size > 1 and stride:
-                strides[mode] += stride * (4 if packed else 1)
+        strides = varying_strides(problem.equation.inputs[index], descriptor)
+        if descriptor.dtype == dtypes.INT8X4:
+            strides = {self._lane: 1, **{mode: 4 * stride for mode, stride in strides.items()}}
         measured = problem.magnitudes[index] if problem.magnitudes else None
         magnitude = exact.largest(descriptor.dtype) if measured is None else measured
-        tensor = Tensor(index, support.lanes_of(descriptor.dtype), dict(strides), magnitude)
+        tensor = Tensor(index, support.lanes_of(descriptor.dtype), strides, magnitude)
 
         # Steps convert their sources to the type that they work in. That stands in for the cast,
         # unless it would skip a rounding or a wrap.

@@ -13,7 +13,7 @@ from ..layout import Modes, Sizes, Tensor, by_stride, dense, volume
 from ..recipes import Goal, Recipe
 from ..steps import Loop, Op, Stage, Step, View
 from . import cost
-from .tile_shape import choose_tile, is_tiled
+from .tile_shape import TileShape, is_tiled
 from .tile_steps import Grid, NoKernel, TileSteps, with_kernel
 
 
@@ -99,7 +99,7 @@ class Lowering:
         sizes = self.sizes
         goal = Goal(target.order, target.dtype, fixed=True, magnitude=target.magnitude)
         seconds = self.guess_seconds(recipe, sources, goal)
-        tile = choose_tile(recipe, sources, target, sizes, seconds, self.engine)
+        tile = TileShape(recipe, sources, target, sizes, self.engine).choose(seconds)
         cut = by_stride((mode for mode in tile if tile[mode] < sizes[mode]), [target, *sources])
 
         # A copy that several tiles would repeat is made once, beforehand.
@@ -145,7 +145,7 @@ class Lowering:
     def _tiled(
         self, recipe: Recipe, sources: Sequence[Tensor], target: Tensor, grid: Grid
     ) -> Stage | None:
-        regions = list(grid.regions())
+        regions = grid.regions()
         try:
             tiles = [TileSteps(recipe, sources, target, x, self.engine.kernels) for x in regions]
         except NoKernel:

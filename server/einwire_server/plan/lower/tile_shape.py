@@ -24,22 +24,7 @@ _SUM_PENALTY = 16
 _SHORTEST_SUM = 64
 
 
-def choose_tile(
-    recipe: Recipe,
-    sources: Sequence[Tensor],
-    target: Tensor,
-    sizes: Sizes,
-    seconds: float,
-    engine: Engine,
-) -> dict[int, int]:
-    """Return a tile's extent along each mode. `seconds` is a guess at the whole on one thread."""
-    shape = _TileShape(recipe, sources, target, sizes, engine)
-    while shape.cut_once(seconds):
-        pass
-    return shape.tile
-
-
-class _TileShape:
+class TileShape:
     """Keeps cutting the mode that spans the most memory, as a cache-oblivious loop would."""
 
     def __init__(
@@ -76,7 +61,13 @@ class _TileShape:
             for mode in self.tile
         }
 
-    def cut_once(self, seconds: float) -> bool:
+    def choose(self, seconds: float) -> dict[int, int]:
+        """Return a tile's extent along each mode. `seconds` guesses the whole on one thread."""
+        while self._cut_once(seconds):
+            pass
+        return self.tile
+
+    def _cut_once(self, seconds: float) -> bool:
         """Make the cut that is most needed, and say whether there was one."""
         engine, tile = self._engine, self.tile
         count = math.prod(-(-self._sizes[mode] // tile[mode]) for mode in self._parts)

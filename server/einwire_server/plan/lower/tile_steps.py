@@ -8,7 +8,7 @@ from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
 from .. import exact
-from ..layout import Modes, Sizes, Tensor, axis, by_stride, coalesce
+from ..layout import Modes, Sizes, Tensor, axis, by_stride, coalesce, equal_pieces
 from ..rates import LINE_BYTES
 from ..recipes import Recipe
 from ..steps import SCRATCH, Kernel, Op, Step, View
@@ -39,15 +39,11 @@ class Grid(NamedTuple):
 
     def regions(self) -> Iterator["_Region"]:
         """Yield the whole tiles, then each combination of ragged edges."""
-        options = []
-        for mode in self.cut:
-            whole, rest = divmod(self.sizes[mode], self.tile[mode])
-            options.append([(0, whole, self.tile[mode]), *([(whole, 1, rest)] if rest else [])])
-        for choice in itertools.product(*options):
-            firsts, counts, extents = zip(*choice, strict=True) if choice else ((), (), ())
-            yield _Region(
-                self, firsts, counts, {**self.tile, **dict(zip(self.cut, extents, strict=True))}
-            )
+        for firsts, counts, lengths in equal_pieces(
+            (self.sizes[m], self.tile[m]) for m in self.cut
+        ):
+            extents = {**self.tile, **dict(zip(self.cut, lengths, strict=True))}
+            yield _Region(self, firsts, counts, extents)
 
 
 class _Region(NamedTuple):

@@ -1,21 +1,19 @@
 """From chosen cuts to a sliced plan, each part of which is an ordinary plan."""
 
 import dataclasses
-import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from einwire.tensor import dtypes
-from einwire.tensor.descriptor import Descriptor, row_major, strides_of
+from einwire.tensor.descriptor import Descriptor, row_major
 from einwire.tensor.dtypes import DType
 from einwire.tensor.path import Search
 from einwire.tensor.subscripts import Equation
 
 from .. import exact, planner, recipes
 from ..engine import Engine
-from ..layout import Modes, Sizes, Tensor, dense, volume
+from ..layout import Modes, Sizes, Tensor, dense, equal_pieces, varying_strides, volume
 from ..lower.lowering import Lowering, Outcome
 from ..lower.schedule import follow, schedule
 from ..path import pairs
@@ -29,16 +27,6 @@ _SHORT_SUM = 64
 _DOUBLED = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 # A worker holds about this many totals while it waits to add them in their fixed order.
 _TOTALS_PER_WORKER = 4
-
-
-def varying_strides(problem: Problem, index: int) -> dict[int, int]:
-    """Return an operand's stride along each mode that really varies in it."""
-    operand, strides = problem.operands[index], Counter[int]()
-    axes = zip(problem.equation.inputs[index], operand.sizes, strides_of(operand), strict=True)
-    for mode, size, stride in axes:
-        if size > 1 and stride:
-            strides[mode] += stride
-    return dict(strides)
 
 
 class _Input(NamedTuple):
@@ -69,6 +57,7 @@ class Assembly:
         self._sum_count = math.prod(cut.parts for cut in self._sum_cuts)
         self._wide = wide = problem.precision.accumulator
         self._total_dtype = _DOUBLED.get(wide, wide) if self._sum_count > _SHORT_SUM else wide
+        self._update, self._compute = problem.update or Update(), problem.precision.compute
         self._shared: list[Shared] = []
         self._shared_bytes = self._peak_bytes = 0
 
@@ -131,14 +120,6 @@ class Assembly:
             workers=room.workers,
         )
 
-    @property
-    def _update(self) -> Update:
-        return self._problem.update or Update()
-
-    @property
-    def _compute(self) -> str:
-        return self._problem.precision.compute
-
     def _hold(self, byte_count: int) -> None:
         self._peak_bytes = max(self._peak_bytes, self._shared_bytes + byte_count)
 
@@ -161,7 +142,7 @@ class Assembly:
         problem = self._problem
         dtype = problem.operands[index].dtype
         magnitude = problem.magnitudes and problem.magnitudes[index]
-        strides = varying_strides(problem, index)
+        strides = varying_strides(problem.equation.inputs[index], problem.operands[index])
         return _Input(Tensor(index, dtype, strides, magnitude or exact.largest(dtype)))
 
     def _share(self, number: int) -> _Input:
@@ -320,9 +301,5 @@ class Assembly:
 
 def _shapes(cuts: Sequence[Cut]) -> Iterator[tuple[Lengths, int]]:
     """Yield the shape of the whole pieces, then each ragged one, with how many there are."""
-    options = []
-    for cut in cuts:
-        whole, rest = divmod(cut.size, cut.extent)
-        options.append([(cut.extent, whole), *([(rest, 1)] if rest else [])])
-    for choice in itertools.product(*options):
-        yield tuple(length for length, _ in choice), math.prod(count for _, count in choice)
+    for _, counts, lengths in equal_pieces((cut.size, cut.extent) for cut in cuts):
+        yield lengths, math.prod(counts)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 
 from ..engine import Engine
+from ..layout import varying_strides
 from ..path import pairs
 from ..problem import Problem
 from ..steps import Plan
-from .assembly import Assembly, varying_strides
+from .assembly import Assembly
 from .network import CutNetwork
 from .parts import NoRoom, Room, SlicedPlan
 
@@ -39,7 +40,7 @@ def plan(
 
     count = problem.factor_count
     network = CutNetwork(
-        [varying_strides(problem, index) for index in range(count)],
+        list(map(varying_strides, problem.equation.inputs, problem.operands[:count])),
         tuple(mode for mode in problem.equation.output if sizes[mode] > 1),
         sizes,
         pairs.from_linear(whole.path, count),
