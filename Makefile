@@ -1,15 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RELEASE := a77f9cb
+STAND_INS := tests/support/cupy_on_cpu
 PROTOS := $(wildcard proto/einwire/v1/*.proto)
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
+SIMULATE := $(BIN)/python tests/support/simulated.py
+ON_GPU := tests/gpu/test_gpu_kernels.py tests/gpu/test_hard_cases.py tests/unit/test_plans.py \
+	tests/service/test_cases.py tests/service/test_contract.py tests/service/test_functions.py
+REPORT ?= gpu-report.txt
 
-.PHONY: demo test lint bench bench-gpu stubs clean
+.PHONY: demo test test-all check-gpu lint bench bench-gpu stubs clean
 
 demo: .venv/.with-server
 	$(BIN)/python examples/integral_transform.py
 
 test: .venv/.with-test
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
+
+# Adds the slow tests, and then the main ones again with the GPU backend on real CuPy.
+test-all: .venv/.with-cutensor .tools/cupy_on_cpu/built .tools/release test
+	$(PYTEST) $(PYTEST_ARGS) --slow -m slow
+	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda $(ON_GPU) tests/service/test_types.py
+	$(SIMULATE) rocm $(PYTEST) $(PYTEST_ARGS) --device rocm $(ON_GPU)
+
+ifdef SIMULATED
+check-gpu: .venv/.with-test .tools/cupy_on_cpu/built
+	$(SIMULATE) "rocm pool" $(BIN)/python tests/support/check_gpu.py $(REPORT) --small
+else
+check-gpu:
+	$(PYTHON) tests/support/check_gpu.py $(REPORT) $(if $(DEVICE),--device $(DEVICE))
+endif
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .
@@ -44,9 +64,21 @@ $(BIN)/python:
 	$(PYTHON) -m venv .tools/protoc
 	.tools/protoc/bin/pip install --quiet grpcio-tools==1.71.0 || { rm -rf .tools/protoc; exit 1; }
 
-# CuPy's ROCm wheel, for tests/test_rocm_wheel.py. It cannot share an environment with the CUDA one.
+# CuPy's ROCm wheel. It cannot share an environment with the CUDA one.
 .tools/rocm: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ cupy-rocm-7-0==14.2.0
+
+# Stand-ins for ROCm's libraries, over which that wheel runs on the CPU.
+.tools/cupy_on_cpu/built: $(shell find $(STAND_INS)/build.py $(STAND_INS)/src $(STAND_INS)/include -type f) | .tools/rocm
+	$(BIN)/python $(STAND_INS)/build.py .tools/rocm $(@D)
+	touch $@
+
+# The server's pure-Python needs, for `make check-gpu` on a machine that has no network and lacks them.
+# The two gRPC ones are the oldest allowed, so that they suit whatever grpcio and protobuf are there.
+.tools/wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --dest $@ autoray cachetools \
+		'cotengra<0.9' grpcio-health-checking==1.71.0 grpcio-reflection==1.71.0 opt_einsum platformdirs \
+		prometheus-client python-json-logger
 
 # The last release, for the tests that run it against today's client and server.
 .tools/release: | $(BIN)/python

@@ -2,12 +2,16 @@
 
 The cases of contractions.json grow until their tensors fill a share of the device. With
 --device cpu, NumPy stands in for CuPy: that exercises this program, and says nothing about a GPU.
+With --direct there is no server: the engine runs in this process, without tuning.
 """
 
 import argparse
+import contextlib
+import functools
 import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import geometric_mean
 from typing import Any
 
@@ -85,11 +89,32 @@ def grown(case: dict[str, Any], most_bytes: int) -> list[list[int]]:
     return shapes
 
 
+@contextlib.contextmanager
+def einwire_on(device: str, *, direct: bool) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """Yield the device's description, and a function like `cases.on_server` without its client."""
+    if not direct:
+        with einwire.local(device=device) as client:
+            yield client.capabilities().devices[0], functools.partial(cases.on_server, client)
+        return
+    from einwire.tensor import precision
+    from einwire_server.backends import start_backend
+    from einwire_server.backends.direct import DirectContraction
+
+    backend = start_backend(device, os.cpu_count(), "now", calibrate=True)
+
+    def prepare(equation: str, operands: list[np.ndarray]) -> Callable[[], Any]:
+        types = precision.of_einsum([operands[0].dtype], None, None)
+        contraction = DirectContraction(backend, backend.engine, equation, operands, types)
+        return lambda: contraction.run().view(operands[0].dtype)
+
+    yield backend.device, prepare
+
+
 class Race:
     """Times contenders on one equation, and checks a sample of each result against the peer's."""
 
-    def __init__(self, client: einwire.Client, peers: Peers, tuning_s: float) -> None:
-        self._client, self._peers, self._tuning_s = client, peers, tuning_s
+    def __init__(self, prepare: Callable[..., Any], peers: Peers, tuning_s: float) -> None:
+        self._prepare, self._peers, self._tuning_s = prepare, peers, tuning_s
         # Random numbers take longer to make than to use, so each operand repeats a prime count.
         self._noise = np.random.default_rng(0).standard_normal(1_000_003, "float32")
 
@@ -97,12 +122,12 @@ class Race:
         self, equation: str, shapes: list, dtype: Any, rivals: Callable[[list], dict[str, Any]]
     ) -> dict[str, float]:
         """`rivals` takes the operands on the device. The first one's result is the reference."""
-        client, peers = self._client, self._peers
+        peers = self._peers
         arrays = [
             np.resize(np.roll(self._noise, 1000 * n).astype(dtype), shape)
             for n, shape in enumerate(shapes)
         ]
-        ours = cases.on_server(client, equation, arrays)
+        ours = self._prepare(equation, arrays)
         contenders = rivals(list(map(peers.xp.asarray, arrays)))
 
         def sample(result: Any) -> np.ndarray:
@@ -114,7 +139,7 @@ class Race:
 
         def check(name: str, result: Any) -> None:
             if name != "copy" and not np.abs(sample(result) - expected).max() <= tolerance:
-                raise SystemExit(f"{name} differs on {equation}")
+                raise ValueError(f"{name} differs on {equation}")
 
         let_tune(ours, self._tuning_s)
         times = best_times({"einwire": ours, **contenders}, check, rounds=1, repeats=4, settle_s=0)
@@ -131,16 +156,21 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=["cupy", "torch"], default=["cupy", "torch"])
     parser.add_argument("--mib", type=float, help="the largest tensor (default: 1/64 of the GPU)")
     parser.add_argument("--minutes", type=float, default=7, help="start no case after this")
+    parser.add_argument("--direct", action="store_true", help="use the engine without a server")
     options = parser.parse_args()
     deadline, peers = time.monotonic() + 60 * options.minutes, Peers(options.device, options.peers)
-    with einwire.local(device=options.device) as client:
-        device, xp = client.capabilities().devices[0], peers.xp
-        race = Race(client, peers, tuning_s=0 if options.device == "cpu" else 0.8)
+    is_real = options.device != "cpu" and "CUPY_ON_CPU" not in os.environ
+    with einwire_on(options.device, direct=options.direct) as (device, prepare):
+        race, xp = Race(prepare, peers, 0.8 if is_real and not options.direct else 0), peers.xp
         most_bytes = int(options.mib * MIB) if options.mib else device.memory_bytes // 64
         print(f"{device.name}, with tensors of up to {most_bytes / MIB:.3g} MiB")
-        rows: list[tuple[str, float, float]] = []
+        failed = []
 
-        for dtype in ("float32", "bfloat16", "float64"):
+        def conclude(what: str, ratio: float, target: float) -> None:
+            report(f"speed {what}", ratio, at_least=target if is_real else None)
+
+        # On ROCm, a product of bfloat16 makes CuPy abort.
+        for dtype in ("float32", "float16" if device.kind == "rocm" else "bfloat16", "float64"):
             side = min(math.isqrt(most_bytes // 8), 12288) // 8 * 8
             t = race.times(
                 "ij,jk->ik",
@@ -148,7 +178,7 @@ def main() -> None:
                 dtype,
                 lambda x: {"matmul": peers.timed(lambda: xp.matmul(*x))},
             )
-            rows.append((f"over plain BLAS in {dtype}", t["matmul"] / t["einwire"], 0.9))
+            conclude(f"over plain BLAS in {dtype}", t["matmul"] / t["einwire"], 0.9)
 
         ratios = []
         for equation in PERMUTES:
@@ -163,25 +193,31 @@ def main() -> None:
                 },
             )
             ratios.append(t["copy"] / t["einwire"])
-        rows.append(("of permutes over a plain copy", geometric_mean(ratios), 0.8))
+        conclude("of permutes over a plain copy", geometric_mean(ratios), 0.8)
 
         # Shuffled, so that a run which is cut short still has some of each kind.
         chosen, ratios = np.random.default_rng(0).permutation(cases.load()), []
         for case in chosen:
             equation = case["subscripts"]
-            t = race.times(
-                equation,
-                grown(case, most_bytes),
-                "float32",
-                lambda x, eq=equation: {name: peers.einsum(name, eq, x) for name in peers.names},
-            )
-            ratios.append(min(t[name] for name in peers.names) / t["einwire"])
+            try:
+                t = race.times(
+                    equation,
+                    grown(case, most_bytes),
+                    "float32",
+                    lambda x, eq=equation: {
+                        name: peers.einsum(name, eq, x) for name in peers.names
+                    },
+                )
+                ratios.append(min(t[name] for name in peers.names) / t["einwire"])
+            except Exception as error:
+                print(f"{equation[:40]:40} FAILED: {error!r:.300}", flush=True)
+                failed.append(case["name"])
             if time.monotonic() > deadline:
                 break
         what = f"over the best of {', '.join(peers.names)}, {len(ratios)} of {len(chosen)} cases"
-        rows.append((what, geometric_mean(ratios), 1.3))
-    for what, ratio, target in rows:
-        report(f"speed {what}", ratio, at_least=None if options.device == "cpu" else target)
+        conclude(what, geometric_mean(ratios), 1.3)
+    if failed:
+        raise SystemExit(f"these cases failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

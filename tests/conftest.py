@@ -1,14 +1,14 @@
 import os
-import sys
 from pathlib import Path
 
 import hypothesis
 import pytest
 
 import einwire
+import simulated as stand_ins
 from einwire.v1.service_pb2_grpc import TensorServiceStub
 from einwire_server.backends.cpu.backend import CpuBackend
-from servers import GPU_MODEL, running
+from servers import running
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -24,9 +24,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         default="cpu",
-        help="where the servers compute: cpu, cuda[:N], rocm[:N], cuda-model or rocm-model",
+        help="where the servers compute: cpu, cuda[:N] or rocm[:N]",
     )
-    parser.addoption("--slow", action="store_true", help="also wait out sessions' real timeouts")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "simulated" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):
@@ -39,15 +46,16 @@ def pytest_configure(config):
         del os.environ[name]
     # Measured rates would make plans, slices and peaks depend on how busy the machine is.
     os.environ["EINWIRE_CALIBRATE"] = "false"
-    device = config.getoption("--device")
-    if device.endswith("-model"):
-        os.environ["GPU_MODEL"] = device.removesuffix("-model")
-        sys.path.insert(0, str(GPU_MODEL))
-        os.environ["PYTHONPATH"] = str(GPU_MODEL)
-    os.environ["EINWIRE_DEVICE"] = device.removesuffix("-model")
+    os.environ["EINWIRE_DEVICE"] = config.getoption("--device")
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _compile_first(request, device):
+    if device == "cpu":
+        request.getfixturevalue("compiled")
+
+
+@pytest.fixture(scope="session")
 def compiled():
     """A CPU backend with its kernels. Every server then finds them in the cache."""
     backend = CpuBackend(2)
@@ -58,6 +66,14 @@ def compiled():
 @pytest.fixture(scope="session")
 def device():
     return os.environ["EINWIRE_DEVICE"]
+
+
+@pytest.fixture(scope="session")
+def simulated():
+    """A function of a platform and faults, that gives the variables for CuPy on the CPU."""
+    if not stand_ins.is_built():
+        pytest.skip("needs the stand-ins that `make test-all` builds")
+    return stand_ins.environment
 
 
 @pytest.fixture(scope="session")

@@ -14,13 +14,17 @@ from .backends.cpu.backend import CpuBackend
 _PACKAGES = ("einwire", "numpy", "ml_dtypes", "grpcio", "protobuf", "opt_einsum", "cotengra")
 
 
+def _version(package: str) -> str:
+    return next((found.version for found in metadata.distributions(name=package)), "not installed")
+
+
 def report(device_name: str) -> None:
     """Print what is installed and how each check went, and raise if one failed."""
     backend = backends.open_backend(device_name, machine.core_count())
     if isinstance(backend, CpuBackend):
         backend.load_kernels("now")
     print(f"system:   {platform.platform()}, Python {platform.python_version()}")
-    print("packages:", ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
+    print("packages:", ", ".join(f"{name} {_version(name)}" for name in _PACKAGES))
     print(
         f"host:     {machine.processor_name()}, {machine.core_count()} cores, "
         f"{format_bytes(machine.total_bytes())}"

@@ -1,6 +1,5 @@
 """Health, stopping and metrics."""
 
-import os
 import signal
 import socket
 import struct
@@ -26,7 +25,7 @@ from observing import (
     probe,
     watch_health,
 )
-from servers import EINWIRE, GPU_MODEL, eventually
+from servers import EINWIRE, eventually
 
 
 @pytest.fixture(scope="module")
@@ -140,12 +139,11 @@ def test_a_second_signal_cancels_running_calls():
 
 
 @pytest.mark.parametrize("where", ["upload", "computation"])
-def test_a_fatal_gpu_error_ends_the_server(where):
-    path = os.pathsep.join(filter(None, [str(GPU_MODEL), os.environ.get("PYTHONPATH")]))
-    # The model breaks when it allocates 4444 bytes.
+def test_a_fatal_gpu_error_ends_the_server(simulated, where):
+    # The device breaks when it allocates 4444 bytes.
     shapes = [1111, 2] if where == "upload" else [11, 101]
     with (
-        observed("--device=cuda", env={"PYTHONPATH": path, "GPU_MODEL": "cuda fatal"}) as server,
+        observed("--device=cuda", env=simulated("cuda", "fatal")) as server,
         server.channel() as channel,
         einwire.connect(server.address, timeout=60) as client,
         paused_sum(server, np.ones(3)),

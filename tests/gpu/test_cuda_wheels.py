@@ -1,9 +1,10 @@
-"""The CUDA engines and their model, held against the real wheels. None of this needs a GPU."""
+"""The CUDA engines and the models of their libraries, held against the real wheels."""
 
 import ast
 import contextlib
 import importlib
 import inspect
+import os
 import re
 from pathlib import Path
 
@@ -15,21 +16,23 @@ from einwire.graph import table as functions
 from einwire.tensor import dtypes
 from einwire_server.backends.gpu import tables
 from einwire_server.plan.steps import Op, Step, View
-from servers import GPU_MODEL
+from simulated import SITE
 
 cupy = pytest.importorskip("cupy", reason="needs the cutensor extra")
 ct = pytest.importorskip("nvmath.bindings.cutensor", reason="needs the cutensor extra")
-if GPU_MODEL in Path(cupy.__file__).parents:
-    pytest.skip("the model stands in for the wheels", allow_module_level=True)
+if "CUPY_ON_CPU" in os.environ:
+    pytest.skip("the stand-ins take the place of the wheels", allow_module_level=True)
 
 from cuda.pathfinder import find_nvidia_header_directory  # noqa: E402
 from cupy.cuda import cublas, nvrtc, runtime  # noqa: E402
 
 from einwire_server.backends.gpu import blas as gpu_blas  # noqa: E402
-from einwire_server.backends.gpu import cutensor  # noqa: E402
+from einwire_server.backends.gpu import cutensor, reduce  # noqa: E402
+from einwire_server.backends.gpu import functions as gpu_functions  # noqa: E402
 from einwire_server.backends.gpu import kernels as gpu_kernels  # noqa: E402
 from einwire_server.backends.gpu import permute as gpu_permute  # noqa: E402
 
+pytestmark = pytest.mark.slow
 without_gpu = pytest.mark.skipif(cupy.cuda.is_available(), reason="passes made-up addresses")
 KINDS = tables.cuda_engine(90, cutensor=True).gemm_types
 CUDA_NAMES = {
@@ -59,7 +62,8 @@ def test_constants_against_the_headers():
     }
     assert (tables.OP_N, tables.OP_T) == (real["CUBLAS_OP_N"], real["CUBLAS_OP_T"])
     assert tables.ALGORITHM_DEFAULT == real["CUBLAS_GEMM_DEFAULT"]
-    assert gpu_blas._NOT_SUPPORTED == real["CUBLAS_STATUS_NOT_SUPPORTED"]
+    for name in ("NOT_SUPPORTED", "ALLOC_FAILED", "ARCH_MISMATCH"):
+        assert getattr(gpu_blas, f"_{name}") == real[f"CUBLAS_STATUS_{name}"]
     mode = "MATH_DISALLOW_REDUCED_PRECISION_REDUCTION"
     assert getattr(tables, mode) == real[f"CUBLAS_{mode}"]
 
@@ -125,14 +129,11 @@ def test_cupy_has_each_function_for_each_type_that_reaches_it(name):
 
 
 def modelled_calls():
-    """Yield the module, names and arguments of each function and method of the model."""
-    for path in sorted(GPU_MODEL.rglob("*.py")):
-        module = ".".join(path.relative_to(GPU_MODEL).with_suffix("").parts)
-        for node in ast.parse(path.read_text()).body:
-            for member in node.body if isinstance(node, ast.ClassDef) else [node]:
-                if isinstance(member, ast.FunctionDef):
-                    names = [name for name in (node.name, member.name) if name != "__init__"]
-                    yield module.removesuffix(".__init__"), list(dict.fromkeys(names)), member.args
+    """Yield the module, name and arguments of each function of the two models."""
+    for module in ("standin.cublas", "nvmath.bindings.cutensor"):
+        for node in ast.parse((SITE / f"{module.replace('.', '/')}.py").read_text()).body:
+            if isinstance(node, ast.FunctionDef):
+                yield module, [node.name], node.args
 
 
 def real_parameters(module, names):
@@ -157,7 +158,7 @@ def test_the_model_has_the_real_signatures():
             assert real[: len(positional)] == positional, names
             assert {argument.arg for argument in arguments.kwonlyargs} <= set(real), names
             checked += 1
-    assert checked >= 35
+    assert checked >= 15
 
 
 def test_every_kernel_compiles_for_every_type():
@@ -165,6 +166,7 @@ def test_every_kernel_compiles_for_every_type():
     held = [dtype for dtype in dtypes.SCALARS if not dtypes.is_narrow(dtype)]
     names = {dtype: cupy._core._scalar.get_typename(dtype, set()) for dtype in held}
     lines = [f'#include "cupy/{name}.cuh"' for name in ["carray", "complex", "float16", "bfloat16"]]
+    lines.append(gpu_functions.PREAMBLE)
 
     def kernel(parameters, body):
         lines.append(f"__global__ void k{len(lines)}({parameters}) {{ {body}; }}")
@@ -178,13 +180,29 @@ def test_every_kernel_compiles_for_every_type():
             kernel(
                 f"{x} x, unsigned char* table, unsigned char& code", gpu_kernels.NARROW.operation
             )
-        if source == dtypes.accumulator(source):
-            sums = gpu_kernels.SUM_OF_PRODUCTS
-            body = f"{x} b = static_cast<{x}>({sums.map_expr}); a = {sums.reduce_expr}"
-            kernel(f"{x} x, {x} y, {x}& a", body)
-    own = Path(cupy._core.__file__).with_name("include")
-    folders = [own, *(own / "cupy/_cccl").iterdir(), find_nvidia_header_directory("cudart")]
-    compile_for("sm_90", "\n".join(lines), *(f"-I{folder}" for folder in folders))
+            for y in (names[dtypes.FLOAT16], names[dtypes.BFLOAT16]):
+                kernel(f"{x} x, {y}& y", f"typedef {y} Y; {gpu_kernels.ROUND_ONCE.operation}")
+        integers = ", ".join(f"long long {name}" for name in ("i", "size", "count", "inner"))
+        kernel(f"{x}* source, long long* indices, {integers}, {x}& y", gpu_kernels.TAKE.operation)
+        if source.kind == "i":
+            parameters = f"{x} x, long long least, long long most, long long* found"
+            kernel(parameters, gpu_kernels.FIND_OUTLIER.operation)
+        for name, values in gpu_functions.OVERRIDES.items():
+            if source == dtypes.accumulator(source) and source.kind in "".join(values):
+                operation = gpu_functions.function(
+                    name, source, 1 + (name != "reciprocal")
+                ).operation
+                types = f"typedef {x} A; typedef A B; typedef A Y"
+                kernel(f"{x} a, {x} b, {x} c, {x}& y", f"{types}; {operation}")
+    compile_for("sm_90", "\n".join(lines))
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(x) for x in "?bHlLfdFD"], ids=str)
+def test_the_reductions_compile_and_stay_in_registers(dtype):
+    for function, count, architecture in [("", 1, "sm_75"), ("", 2, "sm_90"), ("min", 1, "sm_90")]:
+        source = reduce.source(function, count, dtype, dtype)
+        log = compile_for(architecture, source, "--ptxas-options=-v")
+        assert log.count(" 0 bytes stack frame, 0 bytes spill stores") == 2
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
@@ -195,6 +213,9 @@ def test_the_permute_kernel_compiles_and_stays_in_registers(itemsize, architectu
 
 
 def compile_for(architecture, source, *options):
+    own = Path(cupy._core.__file__).with_name("include")
+    folders = [own, *(own / "cupy/_cccl").iterdir(), find_nvidia_header_directory("cudart")]
+    options += tuple(f"-I{folder}" for folder in folders)
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
         nvrtc.compileProgram(program, [f"-arch={architecture}", "--std=c++17", *options])

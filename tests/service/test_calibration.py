@@ -10,7 +10,7 @@ import einwire
 from einwire_server.backends import calibration
 from einwire_server.backends.cpu.backend import CpuBackend
 from einwire_server.backends.direct import DirectContraction
-from servers import GPU_MODEL, running
+from servers import running
 
 
 @pytest.mark.parametrize(("probe_s", "measures_all"), [(0.03, True), (0.08, False)])
@@ -34,10 +34,12 @@ def test_every_product_is_scaled_on_a_slow_machine(monkeypatch, probe_s, measure
     assert 2 < min(factors) <= max(factors) < 2 * min(factors)
 
 
-@pytest.mark.parametrize("model", [None, "cuda", "rocm"])
-def test_a_server_calibrates_unless_told_not_to_and_is_right(monkeypatch, model):
+@pytest.mark.parametrize(
+    "platform", [None, *(pytest.param(x, marks=pytest.mark.slow) for x in ("cuda", "rocm"))]
+)
+def test_a_server_calibrates_unless_told_not_to_and_is_right(request, monkeypatch, platform):
     monkeypatch.delenv("EINWIRE_CALIBRATE")
-    env = model and {"PYTHONPATH": str(GPU_MODEL), "GPU_MODEL": model, "EINWIRE_DEVICE": model}
+    env = platform and request.getfixturevalue("simulated")(platform)
     with running(env=env) as server, einwire.connect(server.address, timeout=120) as client:
         assert not any("calibration is off" in note for note in client.capabilities().notes)
         cases = einsum_cases.load()

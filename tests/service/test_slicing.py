@@ -16,7 +16,7 @@ from einwire_server.plan import planner
 from einwire_server.plan.problem import Problem
 from einwire_server.plan.sliced import fitting
 from einwire_server.plan.sliced.parts import NoRoom, Room
-from servers import GPU_MODEL, growth, running
+from servers import growth, running
 
 MIB = 1 << 20
 TETRAHEDRON = "ab,ac,ad,bc,bd,cd->"
@@ -187,12 +187,11 @@ def test_progress_counts_slices(capsys, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def small_gpu(device):
-    """The device under test if it is a GPU, and otherwise the model of one."""
-    modelled = {"PYTHONPATH": str(GPU_MODEL), "GPU_MODEL": "cuda", "EINWIRE_DEVICE": "cuda"}
+def small_gpu(device, simulated):
+    """The device under test if it is a GPU, and otherwise a simulated one."""
     flags = ("--device-memory-limit=4MiB", "--memory-limit=64MiB")
     with (
-        running(*flags, env=modelled if device == "cpu" else None) as server,
+        running(*flags, env=simulated("cuda") if device == "cpu" else None) as server,
         einwire.connect(server.address) as client,
     ):
         yield client

@@ -7,13 +7,11 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import grpc
 import psutil
 
 EINWIRE = [sys.executable, "-m", "einwire"]
-GPU_MODEL = Path(__file__).with_name("gpu_model")
 
 
 @dataclass

@@ -64,7 +64,7 @@ def _open_gpu(platform: str | None, index: int) -> Backend:
     except ModuleNotFoundError as error:
         extra = repr(platform) if platform else "'cuda' or 'rocm'"
         reason = f"{error.name} is not installed; einwire's {extra} extra has it"
-    except (ImportError, OSError, RuntimeError) as error:
+    except (ImportError, MemoryError, OSError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
     raise Unsupported(
         f"{f'{platform}:{index}' if platform else 'a GPU'} is not available: {reason}"

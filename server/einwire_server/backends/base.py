@@ -50,6 +50,8 @@ class Backend(abc.ABC):
     engine: Engine
     # What is missing or was withdrawn, and why.
     notes: list[str]
+    # The names of the steps that failed their self-check.
+    withdrawn: frozenset[str] = frozenset()
     # Called before `DeviceLost` is raised.
     on_lost: Callable[[], None] = staticmethod(lambda: None)
 

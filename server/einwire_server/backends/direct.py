@@ -1,17 +1,19 @@
-"""Running a contraction of host arrays on a backend directly, to check it or to time it."""
+"""Running a contraction or a single step on a backend directly, without a request."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from einwire.tensor import dtypes, subscripts
-from einwire.tensor.descriptor import Descriptor
+from einwire.tensor.descriptor import Descriptor, row_major
 from einwire.tensor.dtypes import Array
 from einwire.tensor.precision import Precision
 from einwire.wire import arrays
 
 from ..plan import planner
 from ..plan.engine import Engine, GemmType
+from ..plan.lower.tile_steps import with_kernel
 from ..plan.problem import Problem, Update
+from ..plan.steps import SCRATCH, Loop, Op, Plan, Stage, Step, View
 from .base import Backend, Buffer
 
 
@@ -44,9 +46,37 @@ class DirectContraction:
 
     def result(self) -> Array:
         """Compute, and fetch the result."""
-        array, memory = arrays.allocate(self._problem.result)
-        arrays.fill(memory, self._backend.download(self.run(), len(memory)))
-        return array
+        return fetch(self._backend, self.run(), self._problem.result)
+
+
+def fetch(backend: Backend, buffer: Buffer, descriptor: Descriptor) -> Array:
+    """Download a tensor."""
+    array, memory = arrays.allocate(descriptor)
+    arrays.fill(memory, backend.download(buffer, len(memory)))
+    return array
+
+
+def run_step(
+    backend: Backend,
+    op: Op,
+    function: str,
+    operands: Sequence[tuple[Buffer, Descriptor]],
+    result: Descriptor,
+    alpha: complex = 1,
+) -> Array:
+    """Run one step on whole row-major tensors, and fetch its result."""
+    buffers, descriptors = [x[0] for x in operands], [*(x[1] for x in operands), result]
+    *sources, target = (
+        View(i, x.dtype, 0, x.sizes, row_major(x.sizes)) for i, x in enumerate(descriptors)
+    )
+    step = Step(op, tuple(sources), target, alpha=alpha, function=function)
+    step = with_kernel(step, backend.engine.kernels)
+    if size := step.kernel.workspace_bytes(step):
+        step = step._replace(workspace=View(SCRATCH, dtypes.UINT8, 0, (size,), (1,)))
+    stage = Stage((Loop((), (step,)),), 1, size, 0.0, ((target.buffer, target.byte_count),))
+    work_bytes = size + target.byte_count + 2 * backend.engine.allocation_slack_bytes
+    plan = Plan((stage,), (target,), work_bytes, 0.0)
+    return fetch(backend, backend.run(plan, buffers, lambda: None), result)
 
 
 def only(kind: GemmType | None, engine: Engine) -> Engine:

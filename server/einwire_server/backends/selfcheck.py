@@ -1,23 +1,27 @@
-"""Checking each type and product that an engine claims against NumPy, on the device itself."""
+"""Checking each type, product and kind of step against NumPy, on the device itself."""
 
 import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
+from einwire.graph.table import UFUNCS
 from einwire.tensor import dtypes, precision
+from einwire.tensor.descriptor import Descriptor
 from einwire.tensor.dtypes import Array, DType
+from einwire.wire.arrays import bytes_of
 
 from ..plan.engine import GemmType
 from ..plan.kernels.permute import PermuteKernel
+from ..plan.kernels.reduction import TwoPassKernel
 from ..plan.problem import Update
-from ..plan.steps import Kernel
+from ..plan.steps import Kernel, Op
 from .base import Backend
-from .direct import DirectContraction, only, precision_for
+from .direct import DirectContraction, only, precision_for, run_step
 
 _log = logging.getLogger(__name__)
 
@@ -43,12 +47,34 @@ _PERMUTES = (
 )
 # The relative error of one product in each compute type.
 _UNITS = {"float16": 2**-10, "bfloat16": 2**-7, "tf32": 2**-9, "float32": 2**-22, "float64": 2**-51}
+# Three operands of each type, with the values that libraries get wrong.
+_VALUES: dict[str, list[Sequence[complex]]] = {
+    "float32": [[1, 1e17, 5, -7.5, 0, np.inf, np.nan], [0.1, 3, np.inf, 2, 0, 1, 1], range(7)],
+    "complex64": [[1 + 1j, 3 - 4j, 0.5j - 2, 0], [0, 17, 0.3 - 1j, 2], range(4)],
+    "int32": [[7, -7, 0, 5], [2, 3, 0, 1], range(4)],
+}
+# For each step, by its name: its operation, how many sources it has, and what NumPy gives.
+_STEPS: dict[str, tuple[Op, int, Callable[..., Any]]] = {
+    **{name: (Op.MAP, ufunc.nin, ufunc) for name, ufunc in UFUNCS.items()},
+    "where": (Op.MAP, 3, np.where),
+    "real": (Op.MAP, 1, np.real),
+    "imag": (Op.MAP, 1, np.imag),
+    "fill": (Op.FILL, 0, lambda: np.full(5, _ALPHA)),
+    "multiply": (Op.MULTIPLY, 2, np.multiply),
+    "scale": (Op.SCALE, 2, lambda x, y: _ALPHA * x + y),
+    "take": (Op.TAKE, 2, lambda x, indices: x.take(indices, 1)),
+    "max": (Op.REDUCE, 1, np.max),
+    "min": (Op.REDUCE, 1, np.min),
+}
+_ALPHA = 3
+# Each case compiles a kernel, so of the element-wise functions a server starts by checking these.
+_FIRST_FUNCTIONS = ("floor_divide", "remainder", "divide", "power", "less", "where")
 
-Route: TypeAlias = DType | GemmType | Kernel
+Route: TypeAlias = DType | GemmType | Kernel | str
 
 
 class Finding(NamedTuple):
-    """The outcome of checking one type or product."""
+    """The outcome of checking one type, product, kernel or step."""
 
     route: Route
     cases: int
@@ -62,7 +88,7 @@ class Finding(NamedTuple):
 
 
 def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
-    """Check every route: with one tiny contraction, or with many of different layouts."""
+    """Check every route: with a tiny case or a few, or with many."""
     limit = None if thorough else 1
     if PermuteKernel() in backend.engine.kernels:
         # One type of each size, since each size is a kernel of its own.
@@ -73,6 +99,9 @@ def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
             for case in _PERMUTES[: None if thorough else 2]
         ]
         yield _finding(PermuteKernel(), cases)
+    if TwoPassKernel() in backend.engine.kernels:
+        cases = [functools.partial(_check_long_sum, backend, eq) for eq in ("ij->j", "ij->")]
+        yield _finding(TwoPassKernel(), cases)
     for dtype in dtypes.SCALARS:
         cases = [functools.partial(_check_type, backend, dtype, eq) for eq in _LOOPS[:limit]]
         yield _finding(dtype, cases)
@@ -81,6 +110,10 @@ def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
         equations = _PRODUCTS[: 2 if kind.alignment > 1 else None][:limit]
         cases = [functools.partial(_check_product, backend, kind, eq) for eq in equations]
         yield _finding(kind, cases)
+    for name, (op, _, _) in _STEPS.items():
+        if thorough or op is not Op.MAP or name in _FIRST_FUNCTIONS:
+            cases = [functools.partial(_check_step, backend, name, *x) for x in _step_cases(name)]
+            yield _finding(name, cases)
 
 
 def withdraw_failures(backend: Backend) -> None:
@@ -93,6 +126,7 @@ def withdraw_failures(backend: Backend) -> None:
         _log.warning("%s", backend.notes[-1])
     failed = {finding.route for finding in failures}
     engine = backend.engine
+    backend.withdrawn = frozenset(route for route in failed if isinstance(route, str))
     backend.engine = dataclasses.replace(
         engine,
         dtypes=frozenset(dtype for dtype in engine.dtypes if dtype not in failed),
@@ -129,6 +163,41 @@ def _check_permute(
     got = DirectContraction(backend, backend.engine, equation, [operand], types).result()
     is_right = np.array_equal(got, np.einsum(equation, operand))
     return None if is_right else f"{equation} misplaced elements of {dtype}"
+
+
+def _check_long_sum(backend: Backend, equation: str) -> str | None:
+    operand = np.random.default_rng(0).integers(0, 9, (20_011, 3)).astype(dtypes.FLOAT32)
+    types = precision.of_einsum([operand.dtype], None, None)
+    got = DirectContraction(backend, backend.engine, equation, [operand], types).result()
+    return _difference(equation, got, _exactly(equation, [operand]), 0)
+
+
+def _step_cases(name: str) -> Iterator[tuple[list[Array], Array]]:
+    """Yield operands of each type that the step is defined for, and what NumPy gives."""
+    _, count, function = _STEPS[name]
+    for dtype, values in _VALUES.items():
+        operands = list(np.array(values, dtype)[:count])
+        if name == "where":
+            operands[0] = operands[0].real > 0
+        elif name == "take":
+            operands = [np.array([values, values[::-1]], dtype), np.array([2, -3, -1, 1])]
+        elif isinstance(function, np.ufunc) and not any(
+            loop.startswith(count * np.dtype(dtype).char) for loop in function.types
+        ):
+            continue
+        with np.errstate(all="ignore"):
+            expected = np.asarray(function(*operands))
+        yield operands, expected if operands else expected.astype(dtype)
+
+
+def _check_step(backend: Backend, name: str, operands: list[Array], expected: Array) -> str | None:
+    op, result = _STEPS[name][0], Descriptor(expected.dtype, expected.shape)
+    placed = [
+        (backend.upload(x.nbytes, [bytes_of(x)]), Descriptor(x.dtype, x.shape)) for x in operands
+    ]
+    got = run_step(backend, op, "" if name == op.value else name, placed, result, _ALPHA)
+    size = np.nan_to_num(np.abs(expected), posinf=0)
+    return _difference(name, got, expected, 0 if dtypes.is_exact(got.dtype) else 2**-20 * size)
 
 
 def _check_product(backend: Backend, kind: GemmType, equation: str) -> str | None:
@@ -178,7 +247,9 @@ def _exactly(equation: str, operands: Sequence[Array]) -> Array:
 
 def _difference(equation: str, got: Array, expected: Array, tolerance: Array | int) -> str | None:
     got, expected = _widened(got), _widened(np.asarray(expected))
-    wrong = ~(np.abs(got - expected) <= tolerance)
+    with np.errstate(invalid="ignore"):
+        is_close = (np.abs(got - expected) <= tolerance) | (got == expected)
+    wrong = ~(is_close | (np.isnan(got) & np.isnan(expected)))
     if not wrong.any():
         return None
     return f"{equation} gave {got[wrong][0]} in place of {expected[wrong][0]}"

@@ -113,6 +113,11 @@ class Step(NamedTuple):
     kernel: Kernel = Kernel()
 
     @property
+    def name(self) -> str:
+        """Its function, or else its operation."""
+        return self.function or self.op.value
+
+    @property
     def views(self) -> tuple[View, ...]:
         """The sources, and then the target."""
         return (*self.sources, self.target)

@@ -50,6 +50,30 @@ def _copy(source: Array, target: Array) -> None:
     target[...] = source
 
 
+def _elementwise(function: str, *arrays: Array) -> None:
+    *sources, target = arrays
+    if function == "where":
+        condition, chosen, otherwise = sources
+        np.copyto(target, otherwise)
+        np.copyto(target, chosen, where=condition)
+    elif function in ("real", "imag"):
+        np.copyto(target, getattr(sources[0], function))
+    else:
+        if function == "power" and target.dtype.kind == "i":
+            shared_steps.check_exponent(int(sources[1].min()))
+        getattr(np, function)(*sources, out=target)
+
+
+def _take(source: Array, indices: Array, target: Array) -> None:
+    for index in (int(indices.min()), int(indices.max())):
+        shared_steps.check_index(index, source.shape[1])
+    if indices.shape == (1,):
+        np.copyto(target[:, 0], source[:, index])
+    elif 0 not in target.shape:
+        # In its default mode NumPy would go through a temporary.
+        source.take(indices, axis=1, out=target, mode="wrap")
+
+
 def _reduce(*arrays: Array) -> object:
     *sources, target = arrays
     axes = list(range(sources[0].ndim))
@@ -91,7 +115,7 @@ def _look_up(table: Array, codes: Array, target: Array) -> None:
 _FUNCTIONS: dict[Op, Callable[..., object]] = {
     Op.COPY: _copy,
     Op.MULTIPLY: np.multiply,
-    Op.TAKE: functools.partial(shared_steps.take, np),
+    Op.TAKE: _take,
     Op.REDUCE: _reduce,
     Op.CONTRACT: _reduce,
     Op.GEMM: np.matmul,
@@ -107,7 +131,7 @@ def _function(step: Step) -> Callable[..., object]:
         ufunc = getattr(np, step.function)
         if isinstance(ufunc, np.ufunc) and ufunc not in _UNPLAIN_UFUNCS:
             return ufunc
-        return functools.partial(shared_steps.elementwise, np, step.function)
+        return functools.partial(_elementwise, step.function)
     if isinstance(step.kernel, SumKernel):
         return _sum
     if step.op is Op.REDUCE and step.function:

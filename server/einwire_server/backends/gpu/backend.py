@@ -5,6 +5,7 @@ can neither write into a strided result nor be told the precision to compute in.
 """
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import operator
@@ -17,30 +18,25 @@ import grpc
 import numpy as np
 from cupy.cuda import cublas, runtime
 
+from einwire.tensor.descriptor import Descriptor
 from einwire.tensor.dtypes import DType
-from einwire.tensor.errors import Error
+from einwire.tensor.errors import Error, Unsupported
 from einwire.wire.frames import Bytes
 
 from ...plan.kernels.contraction import ContractionKernel
 from ...plan.kernels.gemm import GemmKernel
-from ...plan.kernels.permute import PermuteKernel, as_permute
-from ...plan.steps import SCRATCH, Plan, Stage, Step
-from ..base import (
-    Backend,
-    Buffer,
-    Checkpoint,
-    Device,
-    DeviceLost,
-    Refused,
-    run_stages,
-    whole_elements,
-)
+from ...plan.kernels.permute import PermuteKernel
+from ...plan.steps import SCRATCH, Op, Plan, Stage, Step
+from ..base import Backend, Buffer, Checkpoint, Device, DeviceLost, Refused, run_stages
+from ..direct import run_step
 from . import blas as gpu_blas
 from . import kernels as gpu_kernels
+from . import permute, reduce
 from . import tables as gpu_tables
 from .transfer import Transfers
 
 PLATFORM = "rocm" if runtime.is_hip else "cuda"
+_BLAS = "rocblas" if runtime.is_hip else "cublas"
 
 _log = logging.getLogger(__name__)
 
@@ -50,11 +46,10 @@ _WORKER_COUNT = 4
 _SHORT_S = 0.02
 # Launches run ahead of the GPU, and cannot be cancelled; they wait for it about this often.
 _RUN_AHEAD_S = 0.5
-# Conversion tables, and the workspace of CuPy's own reductions.
+# Conversion tables, and the parts that `extremes` joins.
 _UNPLANNED_BYTES = 32 << 20
 _POLL_S = 0.1
-
-_as_permute = functools.lru_cache(1024)(as_permute)
+_DEVICE_ERRORS, _OUT_OF_MEMORY = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError), 2
 
 
 def device_count() -> int:
@@ -69,9 +64,9 @@ class _Worker:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         # The estimated time of what has been launched since the stream was last idle.
         self.ahead_s = 0.0
-        self._kernels = gpu_kernels.Kernels()
+        self.blas = 0
         with self.stream:
-            self.blas = gpu_blas.create_handle()
+            self._kernels = gpu_kernels.Kernels()
 
     def add_cutensor(self) -> str:
         """Load cuTENSOR, and return its version."""
@@ -101,13 +96,15 @@ class _Worker:
             offset = view.offset + sum(map(operator.mul, position, view.jumps))
             pointers.append(buffers[view.buffer].data + offset * view.dtype.itemsize)
         addresses = [pointer.ptr for pointer in pointers]
+        workspace = buffers[SCRATCH].data.ptr + step.workspace.offset if step.workspace else 0
         if isinstance(step.kernel, GemmKernel):
             gpu_blas.gemm(self.blas, step, addresses)
-        elif isinstance(step.kernel, ContractionKernel) and step.workspace:
-            workspace = buffers[SCRATCH].data.ptr + step.workspace.offset
+        elif isinstance(step.kernel, ContractionKernel):
             self._cutensor.contract(step, addresses, workspace)
-        elif isinstance(step.kernel, PermuteKernel) and (copy := _as_permute(step)):
-            gpu_kernels.permute(copy, step.target.dtype.itemsize, addresses)
+        elif isinstance(step.kernel, PermuteKernel):
+            permute.launch(step, addresses)
+        elif step.op is Op.REDUCE:
+            reduce.launch(step, addresses, workspace)
         else:
             self._kernels.launch(step, pointers)
 
@@ -120,28 +117,40 @@ class GpuBackend(Backend):
             raise RuntimeError(f"this machine's GPU count is {count}")
         properties = runtime.getDeviceProperties(index)
         self.notes = []
-        self._device = cupy.cuda.Device(index)
-        with self._device:
-            self._transfers = Transfers(self._device)
-            workers = [_Worker() for _ in range(_WORKER_COUNT)]
-            libraries = {
-                "cupy": cupy.__version__,
-                "driver": str(runtime.driverGetVersion()),
-                "runtime": str(runtime.runtimeGetVersion()),
-                "rocblas" if runtime.is_hip else "cublas": str(cublas.getVersion(workers[0].blas)),
-            }
-            if runtime.is_hip:
-                self.engine = gpu_tables.rocm_engine()
-            else:
-                libraries |= self._load_cutensor(workers)
-                capability = 10 * properties["major"] + properties["minor"]
-                self.engine = gpu_tables.cuda_engine(capability, cutensor="cutensor" in libraries)
+        # Never `with`: leaving it would choose GPU 0 again, which opens a context there.
+        self._device = cupy.cuda.Device(index).use()
+        self._transfers = Transfers(self._device)
+        workers = [_Worker() for _ in range(_WORKER_COUNT)]
+        libraries = {
+            "cupy": cupy.__version__,
+            "driver": str(runtime.driverGetVersion()),
+            "runtime": str(runtime.runtimeGetVersion()),
+            **self._load_blas(workers),
+        }
+        if runtime.is_hip:
+            self.engine = gpu_tables.rocm_engine()
+        else:
+            libraries |= self._load_cutensor(workers)
+            capability = 10 * properties["major"] + properties["minor"]
+            self.engine = gpu_tables.cuda_engine(capability, cutensor="cutensor" in libraries)
+        if _BLAS not in libraries:
+            kinds = tuple(kind for kind in self.engine.gemm_types if kind.contracts)
+            self.engine = dataclasses.replace(self.engine, gemm_types=kinds)
         name, memory_bytes = properties["name"].decode(), properties["totalGlobalMem"]
         self.device = Device(PLATFORM, name, memory_bytes, libraries)
         self._long_runs = threading.Semaphore(_WORKER_COUNT - 1)
         self._workers: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for worker in workers:
             self._workers.put(worker)
+
+    def _load_blas(self, workers: Sequence[_Worker]) -> dict[str, str]:
+        try:
+            for worker in workers:
+                worker.blas = gpu_blas.create_handle()
+        except NotImplementedError as error:
+            self.notes.append(f"{_BLAS} is not in use, as it does not support this GPU: {error}")
+            return {}
+        return {_BLAS: str(cublas.getVersion(workers[0].blas))}
 
     def _load_cutensor(self, workers: Sequence[_Worker]) -> dict[str, str]:
         try:
@@ -155,11 +164,11 @@ class GpuBackend(Backend):
 
     def limit_memory(self, byte_count: int) -> None:
         # The pool keeps freed blocks for each stream, and gives them up only at its limit.
-        with self._device:
+        with self._watching():
             cupy.get_default_memory_pool().set_limit(byte_count + _UNPLANNED_BYTES)
 
     def release_memory(self) -> None:
-        with self._device:
+        with self._watching():
             cupy.get_default_memory_pool().free_all_blocks()
 
     def allocate(self, byte_count: int) -> Buffer:
@@ -175,13 +184,22 @@ class GpuBackend(Backend):
             yield from self._transfers.download(buffer, byte_count)
 
     def extremes(self, buffer: Buffer, dtype: DType) -> tuple[int, int]:
-        with self._worker():
-            values = whole_elements(buffer, dtype)
-            return int(values.min()), int(values.max())
+        values = [(buffer, Descriptor(dtype, [len(buffer) // dtype.itemsize]))]
+        least, most = (
+            int(run_step(self, Op.REDUCE, function, values, Descriptor(dtype, ())))
+            for function in ("min", "max")
+        )
+        return least, most
 
     def run_all(
         self, plan: Plan, operands: Sequence[Buffer], checkpoint: Checkpoint
     ) -> list[Buffer]:
+        for stage in plan.stages if self.withdrawn else ():
+            if names := self.withdrawn & {x.name for loop in stage.loops for x in loop.steps}:
+                raise Unsupported(
+                    f"this server withdrew {min(names)}, which failed its self-check (run "
+                    "'einwire doctor' there)"
+                )
         with contextlib.ExitStack() as held:
             if plan.seconds > _SHORT_S:
                 while not self._long_runs.acquire(timeout=_POLL_S):
@@ -200,7 +218,7 @@ class GpuBackend(Backend):
             with contextlib.suppress(queue.Empty):
                 worker = self._workers.get(timeout=_POLL_S)
         try:
-            with self._watching(), self._device, worker.stream:
+            with self._watching(), worker.stream:
                 worker.stream.wait_event(self._transfers.uploaded())
                 worker.ahead_s = 0.0
                 try:
@@ -213,19 +231,25 @@ class GpuBackend(Backend):
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        """Tell a fatal error, whichever library reports it, by its sticking to every later call."""
+        """Choose the device. Tell a fatal error by its sticking to every later call."""
         try:
+            self._device.use()
             yield
-        except (Error, Refused, MemoryError, grpc.RpcError):
+        except (Error, Refused, grpc.RpcError):
+            raise
+        except MemoryError:
+            # The libraries allocate outside the pool, and cannot take what it keeps.
+            cupy.get_default_memory_pool().free_all_blocks()
             raise
         except Exception as error:
             try:
-                with self._device:
-                    self._transfers.uploaded().synchronize()
+                self._transfers.uploaded().synchronize()
             except runtime.CUDARuntimeError as fatal:
                 _log.critical("the GPU failed", exc_info=error)
                 self.on_lost()
                 raise DeviceLost(f"its GPU failed, and it is exiting: {fatal}") from None
+            if isinstance(error, _DEVICE_ERRORS) and error.status == _OUT_OF_MEMORY:
+                raise MemoryError(str(error)) from error
             raise
 
 

@@ -1,6 +1,7 @@
 """GEMM steps as calls of CuPy's BLAS binding, which is cuBLAS on CUDA and hipBLAS on ROCm."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from cupy.cuda import cublas, runtime
@@ -8,19 +9,33 @@ from cupy.cuda import cublas, runtime
 from einwire.tensor.dtypes import DType
 
 from ...plan.kernels.gemm import Operand, batched_gemm
+from ...plan.rates import GemmType
 from ...plan.steps import Step
 from ..base import Refused
 from . import tables
 
-_NOT_SUPPORTED = 7 if runtime.is_hip else 15
+_ALLOC_FAILED, _NOT_SUPPORTED, _ARCH_MISMATCH = (2, 7, 8) if runtime.is_hip else (3, 15, 8)
 _TYPE_CODES = tables.ROCM_TYPE_CODES if runtime.is_hip else tables.CUDA_TYPE_CODES
+
+
+@contextlib.contextmanager
+def _translating(kind: GemmType | None = None) -> Iterator[None]:
+    try:
+        yield
+    except cublas.CUBLASError as error:
+        if error.status == _ALLOC_FAILED:
+            raise MemoryError("the GPU's BLAS could not allocate its own workspace") from error
+        if error.status in (_NOT_SUPPORTED, _ARCH_MISMATCH):
+            raise (Refused(kind) if kind else NotImplementedError(error)) from error
+        raise
 
 
 def create_handle() -> int:
     """Return a handle. Each call binds it to the calling thread's current stream."""
-    handle: int = cublas.create()
-    if not runtime.is_hip:
-        cublas.setMathMode(handle, tables.MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
+    with _translating():
+        handle: int = cublas.create()
+        if not runtime.is_hip:
+            cublas.setMathMode(handle, tables.MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
     return handle
 
 
@@ -40,7 +55,7 @@ def gemm(handle: int, step: Step, addresses: Sequence[int]) -> None:
         address = addresses[operand.view] + offsets[operand.view] * dtype.itemsize
         return address, _TYPE_CODES[dtype], operand.leading, operand.batch_stride
 
-    try:
+    with _translating(kind):
         for offsets in call.offsets():
             cublas.gemmStridedBatchedEx(
                 handle,
@@ -58,7 +73,3 @@ def gemm(handle: int, step: Step, addresses: Sequence[int]) -> None:
                 compute,
                 tables.ALGORITHM_DEFAULT,
             )
-    except cublas.CUBLASError as error:
-        if error.status == _NOT_SUPPORTED:
-            raise Refused(kind) from error
-        raise

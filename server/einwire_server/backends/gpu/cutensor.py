@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import cupy
 import numpy as np
+
 from nvmath.bindings import cutensor as ct
 
 from ...plan.engine import GemmType
@@ -74,6 +75,8 @@ class CuTensor:
                 self._stream.ptr,
             )
         except ct.cuTENSORError as error:
+            if error.status == ct.Status.ALLOC_FAILED:
+                raise MemoryError("cuTENSOR could not allocate its own workspace") from error
             if error.status in _REFUSALS:
                 raise Refused(step.kind) from error
             raise

@@ -1,7 +1,6 @@
-"""The steps other than products, as CuPy kernels."""
+"""Element-wise steps, copies and takes, as CuPy kernels."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import cupy
 import numpy as np
@@ -9,16 +8,10 @@ import numpy as np
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
 
-from ...plan.kernels.permute import Permute
 from ...plan.steps import Op, Step, View
 from .. import conversions, shared_steps
-from . import permute as gpu_permute
+from .functions import PREAMBLE, function
 
-SUM_OF_PRODUCTS = cupy.ReductionKernel(
-    "T x, T y", "T z", "x * y", "a + b", "z = a", "0", "einwire_sum_of_products"
-)
-# With one input CuPy may use CUB, which writes as if the target were contiguous. So this has two.
-STRIDED_SUM = cupy.ReductionKernel("T x, T y", "T z", "x", "a + b", "z = a", "0", "einwire_sum")
 WIDEN = cupy.ElementwiseKernel("uint8 code, raw T table", "T y", "y = table[code]", "einwire_widen")
 NARROW = cupy.ElementwiseKernel(
     "T x, raw uint8 table",
@@ -28,6 +21,24 @@ NARROW = cupy.ElementwiseKernel(
     f"code = table[(bits >> {conversions.KEY_SHIFT}) | sticky]",
     "einwire_narrow",
 )
+# CuPy makes a 16-bit float by way of float32, and so would round twice.
+ROUND_ONCE = cupy.ElementwiseKernel(
+    "T x", "Y y", "y = Y(np::round_to_odd(x))", "einwire_round_once", preamble=PREAMBLE
+)
+# CuPy's own take computes its offsets in 32 bits.
+TAKE = cupy.ElementwiseKernel(
+    "raw T source, raw int64 indices, int64 size, int64 count, int64 inner",
+    "T y",
+    "const long long row = i / inner, index = indices[row % count];"
+    "y = source[(row / count * size + index + (index < 0 ? size : 0)) * inner + i % inner]",
+    "einwire_take",
+)
+FIND_OUTLIER = cupy.ElementwiseKernel(
+    "T x, int64 least, int64 most",
+    "raw int64 found",
+    "if (x < least || x > most) found[0] = x",
+    "einwire_find_outlier",
+)
 
 
 class Kernels:
@@ -35,27 +46,34 @@ class Kernels:
 
     def __init__(self) -> None:
         self._tables: dict[tuple[DType, ...], cupy.ndarray] = {}
+        self._found = cupy.empty(1, np.int64)
 
     def launch(self, step: Step, pointers: Sequence[cupy.cuda.MemoryPointer]) -> None:
         """Launch a step on the views that start at these pointers."""
-        *sources, target = map(_array, (*step.sources, step.target), pointers)
+        *sources, target = map(_array, step.views, pointers)
+        # CuPy copies a source that overlaps the target, unless the two are one object.
+        sources = [target if _place(x) == _place(target) else x for x in sources]
         if step.op is Op.FILL:
             value = np.array(step.alpha, step.target.dtype).view(target.dtype)[()]
             cupy.copyto(target, value, casting="unsafe")
         elif step.op is Op.COPY:
             self._copy(sources[0], step.sources[0].dtype, target, step.target.dtype)
-        elif step.op is Op.MULTIPLY:
-            cupy.multiply(*sources, out=target)
-        elif step.op is Op.MAP:
-            shared_steps.elementwise(cupy, step.function, *sources, target)
         elif step.op is Op.SCALE:
             shared_steps.scale(cupy, step.alpha, *sources, target)
         elif step.op is Op.TAKE:
-            shared_steps.take(cupy, sources[0], sources[1], target)
-        elif step.function:
-            _extremum(getattr(sources[0], step.function), sources[0].ndim, target)
+            size = sources[0].shape[1]
+            shared_steps.check_index(self._outlier(sources[1], -size, size - 1), size)
+            TAKE(*sources, size, *target.shape[1:], target)
         else:
-            _reduce(sources, target)
+            name = step.function if step.op is Op.MAP else "multiply"
+            if name == "power" and target.dtype.kind == "i":
+                shared_steps.check_exponent(self._outlier(sources[1], 0, 2**63 - 1))
+            function(name, sources[0].dtype, len(sources))(*sources, target)
+
+    def _outlier(self, integers: cupy.ndarray, least: int, most: int) -> int:
+        """Return one of the integers that lies outside a range, or 0."""
+        self._found.fill(0)
+        return int(FIND_OUTLIER(integers, least, most, self._found).item())
 
     def _copy(self, source: cupy.ndarray, old: DType, target: cupy.ndarray, new: DType) -> None:
         if old != new and dtypes.is_narrow(old):
@@ -68,42 +86,17 @@ class Kernels:
             if (new,) not in self._tables:
                 self._tables[new,] = cupy.asarray(conversions.narrowing(new))
             NARROW(source, self._tables[new,], target)
+        elif new in (dtypes.FLOAT16, dtypes.BFLOAT16) and not np.can_cast(old, dtypes.FLOAT32):
+            ROUND_ONCE(source, target)
         else:
             cupy.copyto(target, source, casting="unsafe")
 
 
-def permute(copy: Permute, itemsize: int, addresses: Sequence[int]) -> None:
-    """Launch the permute kernel, from the first address to the second."""
-    arguments = (*map(np.uint64, addresses), gpu_permute.shape_of(copy))
-    _permute_kernel(itemsize)((copy.tile_count,), (gpu_permute.THREAD_COUNT,), arguments)
-
-
-@functools.cache
-def _permute_kernel(itemsize: int) -> cupy.RawKernel:
-    return cupy.RawKernel(gpu_permute.source(itemsize), gpu_permute.NAME)
+def _place(array: cupy.ndarray) -> tuple[object, ...]:
+    return array.data.ptr, array.dtype, array.shape, array.strides
 
 
 def _array(view: View, pointer: cupy.cuda.MemoryPointer) -> cupy.ndarray:
     """Return a view as an array. CuPy has no floats under 16 bits, so those are their codes."""
     dtype = dtypes.UINT8 if dtypes.is_narrow(view.dtype) else view.dtype
     return cupy.ndarray(view.sizes, dtype, pointer, tuple(s * dtype.itemsize for s in view.strides))
-
-
-def _reduce(sources: Sequence[cupy.ndarray], target: cupy.ndarray) -> None:
-    summed = tuple(range(target.ndim, sources[0].ndim))
-    if len(sources) == 2:
-        SUM_OF_PRODUCTS(*sources, out=target, axis=summed)
-    elif not target.flags.c_contiguous:
-        STRIDED_SUM(*sources, *sources, out=target, axis=summed)
-    elif target.dtype == dtypes.BOOL:
-        sources[0].any(axis=summed, out=target)
-    else:
-        sources[0].sum(axis=summed, dtype=target.dtype, out=target)
-
-
-def _extremum(method: Callable[..., cupy.ndarray], rank: int, target: cupy.ndarray) -> None:
-    axes = tuple(range(target.ndim, rank))
-    if target.flags.c_contiguous:
-        method(axis=axes, out=target)
-    else:
-        cupy.copyto(target, method(axis=axes))

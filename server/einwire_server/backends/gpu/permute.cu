@@ -4,7 +4,7 @@
 struct alignas(WORDS * sizeof(Word)) Element { Word words[WORDS]; };
 struct Axis { long long size, from, to; };
 struct Group { long long first, end, length; };
-// As gpu_permute.py lays it out: rows, columns and planes, each innermost axis first.
+// As permute.py lays it out: rows, columns and planes, each innermost axis first.
 struct Shape { long long turns; Group groups[3]; Axis axes[32]; };
 
 extern "C" __global__ void __launch_bounds__(256)

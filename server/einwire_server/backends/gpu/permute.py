@@ -1,21 +1,23 @@
-"""The source and the arguments of the kernel in permute.cu."""
+"""Copies that reorder axes, as launches of the kernel in permute.cu."""
 
 import functools
 import itertools
+from collections.abc import Sequence
 from importlib import resources
 
+import cupy
 import numpy as np
 
 from einwire.tensor.dtypes import Array
 
 from ...plan.kernels import permute
 from ...plan.layout import count
+from ...plan.steps import Step
+from .functions import by_value
 
-NAME = "einwire_permute"
-THREAD_COUNT = 256
-# A tensor of 2**30 elements has fewer axes than this that are longer than 1.
-_MOST_AXES = 32
-_SHAPE = np.dtype([("numbers", np.int64, 10 + 3 * _MOST_AXES)])
+_THREAD_COUNT = 256
+# A tensor of 2**30 elements has fewer than 32 axes that are longer than 1.
+_SHAPE_LENGTH = 10 + 3 * 32
 _WORDS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 
 
@@ -29,9 +31,22 @@ def source(itemsize: int) -> str:
     )
 
 
+def launch(step: Step, addresses: Sequence[int]) -> None:
+    """Launch a step, from the first address to the second."""
+    tile_count, shape = _arguments(step)
+    kernel = _kernel(step.target.dtype.itemsize)
+    kernel((tile_count,), (_THREAD_COUNT,), (*map(np.uint64, addresses), shape))
+
+
+@functools.cache
+def _kernel(itemsize: int) -> cupy.RawKernel:
+    return cupy.RawKernel(source(itemsize), "einwire_permute")
+
+
 @functools.lru_cache(1024)
-def shape_of(copy: permute.Permute) -> Array:
-    """Return the kernel's Shape. CuPy passes an array of one record by value."""
+def _arguments(step: Step) -> tuple[int, Array]:
+    copy = permute.as_permute(step)
+    assert copy is not None
     groups = (copy.rows, copy.columns, copy.planes)
     ends = itertools.pairwise(itertools.accumulate(map(len, groups), initial=0))
     numbers = [
@@ -39,6 +54,4 @@ def shape_of(copy: permute.Permute) -> Array:
         *(n for span, group in zip(ends, groups, strict=True) for n in (*span, count(group))),
         *(n for group in groups for axis in group for n in axis[:3]),
     ]
-    shape = np.zeros(1, _SHAPE)
-    shape["numbers"][0, : len(numbers)] = numbers
-    return shape
+    return copy.tile_count, by_value(numbers, _SHAPE_LENGTH)

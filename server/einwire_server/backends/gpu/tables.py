@@ -25,6 +25,7 @@ from ...plan.kernels.contraction import ContractionKernel
 from ...plan.kernels.gemm import GemmKernel
 from ...plan.kernels.loops import CupyLoopKernel
 from ...plan.kernels.permute import PermuteKernel
+from ...plan.kernels.reduction import TwoPassKernel
 from ...plan.rates import GemmType, Rates
 
 OP_N, OP_T = 0, 1
@@ -99,7 +100,7 @@ _GPU = Engine(
     name="cupy",
     dtypes=frozenset(dtypes.SCALARS),
     gemm_types=(),
-    kernels=(GemmKernel(), ContractionKernel(), PermuteKernel(), CupyLoopKernel()),
+    kernels=(GemmKernel(), ContractionKernel(), PermuteKernel(), TwoPassKernel(), CupyLoopKernel()),
     rates=Rates(
         call_s=8e-6,
         # Also steers small products to BLAS, which keeps subnormals where CuPy flushes them.

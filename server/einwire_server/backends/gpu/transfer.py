@@ -45,9 +45,9 @@ class Transfers:
     def _lent(self, slot: _Slot) -> Iterator[_Slot]:
         """Wait until the GPU has finished with a slot, and give it back afterwards."""
         try:
-            with self._device:
-                slot.done.synchronize()
-                yield slot
+            self._device.use()
+            slot.done.synchronize()
+            yield slot
         finally:
             self._slots.put(slot)
 
@@ -55,7 +55,7 @@ class Transfers:
         """Start each piece on its way as it arrives. See `uploaded` for when they are there."""
         # CuPy reuses a freed block only on the stream that allocated it, so the copies of an
         # abandoned upload cannot land in memory that another stream has been given.
-        with self._device, self._stream:
+        with self._stream:
             buffer = cupy.empty(byte_count, np.uint8)
         at = 0
         for piece in pieces:
@@ -82,9 +82,9 @@ class Transfers:
             for start in range(0, byte_count, CHUNK_BYTES):
                 slot, length = self._slots.get(), min(CHUNK_BYTES, byte_count - start)
                 fetching.append((slot, length))
-                with self._device:
-                    (buffer.data + start).copy_to_host_async(slot.address, length, self._stream)
-                    slot.done.record(self._stream)
+                self._device.use()  # Each chunk may be asked for by another thread.
+                (buffer.data + start).copy_to_host_async(slot.address, length, self._stream)
+                slot.done.record(self._stream)
                 if len(fetching) > ahead:
                     yield self._collect(*fetching.popleft())
             while fetching:

@@ -35,7 +35,7 @@ class LoopKernel(Kernel):
 
 
 class CupyLoopKernel(LoopKernel):
-    """CuPy's loops, whose reduction of one source may first write to a temporary."""
+    """A GPU's loops. A reduction of one source is allowed a temporary as large as its target."""
 
     def temporary_bytes(self, step: Step) -> int:
         return step.target.byte_count if step.op is Op.REDUCE and len(step.sources) == 1 else 0

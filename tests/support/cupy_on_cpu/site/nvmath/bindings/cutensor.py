@@ -5,13 +5,16 @@ import itertools
 from types import SimpleNamespace
 
 import numpy as np
-from cupy.cuda import STREAMS, cublas, launch, pointer_at, runtime
 
-if "no-cutensor" in runtime.FAULTS:
+from standin import OPTIONS, blas
+from standin.device import array_at, launch
+
+if "no-cutensor" in OPTIONS:
     raise ModuleNotFoundError(name="nvmath")
 
 Status = enum.IntEnum(
-    "Status", {"ARCH_MISMATCH": 8, "NOT_SUPPORTED": 15, "INSUFFICIENT_WORKSPACE": 19}
+    "Status",
+    {"ALLOC_FAILED": 3, "ARCH_MISMATCH": 8, "NOT_SUPPORTED": 15, "INSUFFICIENT_WORKSPACE": 19},
 )
 Operator = enum.IntEnum("Operator", {"OP_IDENTITY": 1})
 Algo = enum.IntEnum("Algo", {"DEFAULT": -1})
@@ -90,16 +93,16 @@ def create_plan_preference(handle, algo, jit_mode):
 def create_plan(handle, desc, pref, workspace_size_limit):
     assert ("preference", pref) in _objects
     operation = _objects["operation", desc]
-    if "refuse-large" in runtime.FAULTS and max(operation.tensors[0].extent) > 30:
+    if "refuse-large" in OPTIONS and max(operation.tensors[0].extent) > 30:
         raise cuTENSORError(Status.NOT_SUPPORTED)
+    if "libraries-cannot-allocate" in OPTIONS and max(operation.tensors[0].extent) > 30:
+        raise cuTENSORError(Status.ALLOC_FAILED)
     return _new("plan", handle=handle, workspace=workspace_size_limit, **vars(operation))
 
 
 def _array(tensor, address):
     assert address % tensor.align == 0
-    dtype, pointer = np.dtype(cublas.TYPES[tensor.code]), pointer_at(address)
-    strides = [step * dtype.itemsize for step in tensor.stride]
-    return np.ndarray(tensor.extent, dtype, pointer.memory, pointer.offset, strides)
+    return array_at(address, blas.TYPES[tensor.code], tensor.extent, tensor.stride)
 
 
 def contract(handle, plan, alpha, a, b, beta, c, d, workspace, workspace_size, stream):
@@ -107,20 +110,19 @@ def contract(handle, plan, alpha, a, b, beta, c, d, workspace, workspace_size, s
     assert found.handle == handle
     assert workspace % 256 == 0 and workspace_size >= found.workspace
     scalar = np.dtype(ROWS[found.code][0])
-    alpha, beta = cublas.scalar_at(alpha, scalar), cublas.scalar_at(beta, scalar)
+    alpha, beta = blas.scalar_at(alpha, scalar), blas.scalar_at(beta, scalar)
     a, b, c, d = map(_array, [*found.tensors, found.tensors[2]], (a, b, c, d))
-    pointer = pointer_at(workspace)
-    scratch = np.ndarray(workspace_size, "u1", pointer.memory, pointer.offset)
+    scratch = array_at(workspace, "u1", [workspace_size], [1])
     assert not np.may_share_memory(d, a) and not np.may_share_memory(d, b)
 
     def run():
         assert ("plan", plan) in _objects, "the plan was destroyed while it ran"
         scratch[:] = 0xFF
-        x, y = (cublas.as_input(t, MANTISSA_BITS.get(found.compute)) for t in (a, b))
+        x, y = (blas.as_input(t, MANTISSA_BITS.get(found.compute)) for t in (a, b))
         product = np.einsum(x, found.modes[0], y, found.modes[1], found.modes[2], optimize=True)
-        d[...] = cublas.update(alpha, product, beta, c)
+        d[...] = blas.update(alpha, product, beta, c)
 
-    launch(run, STREAMS[stream])
+    launch(run, stream)
 
 
 def destroy_plan(plan):

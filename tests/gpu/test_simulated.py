@@ -1,8 +1,9 @@
-"""The GPU engines on a NumPy model of their libraries. `--device cuda-model` runs every test so."""
+"""Servers on real CuPy over the stand-ins, with each platform's routes and each fault."""
 
 import contextlib
 import os
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,31 +12,32 @@ import pytest
 import einsum_cases
 import einwire
 import oracle
-from servers import EINWIRE, GPU_MODEL, running
+from servers import EINWIRE, running
 
 SQUARE = np.random.default_rng(0).uniform(0.5, 1, (64, 64)).astype("float32")
 # Too scattered for one GEMM without copies.
 SCATTERED = ("akbl,lckd->dabc", *np.random.default_rng(0).uniform(-1, 1, (2, 32, 32, 32, 32)))
 
 
-def environment(model):
-    return {"PYTHONPATH": str(GPU_MODEL), "GPU_MODEL": model}
+@pytest.fixture(scope="module")
+def serving(simulated):
+    @contextlib.contextmanager
+    def serving(words, *flags):
+        env = simulated(*words.split(), "no-null-stream")
+        with (
+            running("--device=auto", *flags, env=env) as server,
+            einwire.connect(server.address, timeout=200) as client,
+        ):
+            yield client
+
+    return serving
 
 
-@contextlib.contextmanager
-def serving(model):
-    with (
-        running("--device=auto", env=environment(model)) as server,
-        einwire.connect(server.address) as client,
-    ):
-        yield client
-
-
-@pytest.fixture(scope="module", params=["cuda", "no-cutensor", "rocm"])
-def modelled(request):
+@pytest.fixture(scope="module", params=["cuda", "cuda no-cutensor", "rocm pool"])
+def modelled(request, serving):
     with serving(request.param) as client:
         found = client.capabilities()
-        assert found.devices[0].kind == ("rocm" if request.param == "rocm" else "cuda")
+        assert found.devices[0].kind == request.param.split()[0]
         assert not any("withdrew" in note for note in found.notes)
         yield client
 
@@ -71,8 +73,8 @@ def test_more_downloads_at_once_than_pinned_chunks(modelled):
 
 
 @pytest.mark.parametrize("model", ["cuda", "rocm"])
-def test_the_doctor_passes(model):
-    env = {**os.environ, **environment(model)}
+def test_the_doctor_passes(simulated, model):
+    env = {**os.environ, **simulated(model)}
     report = subprocess.check_output([*EINWIRE, "doctor", "--device", model], env=env, text=True)
     assert "checks passed" in report
     assert ("cutensor float64" in report, "hipblas float64" in report) == (
@@ -81,7 +83,7 @@ def test_the_doctor_passes(model):
     )
 
 
-def test_cutensor_takes_scattered_modes_and_keeps_few_plans():
+def test_cutensor_takes_scattered_modes_and_keeps_few_plans(serving):
     with serving("cuda") as client:
         np.testing.assert_allclose(
             client.einsum(*SCATTERED), np.einsum(*SCATTERED, optimize=True), atol=1e-11
@@ -97,15 +99,15 @@ def test_cutensor_takes_scattered_modes_and_keeps_few_plans():
         assert client.last_run().engine == "cutensor"
 
 
-def test_a_server_without_cutensor_says_so():
-    with serving("no-cutensor") as client:
+def test_a_server_without_cutensor_says_so(serving):
+    with serving("cuda no-cutensor") as client:
         assert "cuTENSOR is not in use" in str(client.capabilities())
         client.einsum(*SCATTERED)
         assert client.last_run().engine == "cublas"
 
 
-def test_a_shape_that_a_library_refuses_goes_to_the_next():
-    with serving("refuse-large") as client:
+def test_a_shape_that_a_library_refuses_goes_to_the_next(serving):
+    with serving("cuda refuse-large") as client:
         np.testing.assert_allclose(
             client.einsum(*SCATTERED), np.einsum(*SCATTERED, optimize=True), atol=1e-11
         )
@@ -114,16 +116,16 @@ def test_a_shape_that_a_library_refuses_goes_to_the_next():
         assert (client.contract(lanes, "ik", lanes, "jk", "ij", dtype="int32") == 2**20).all()
 
 
-def test_lower_precision_runs_only_when_asked():
-    with serving("no-cutensor") as client:
+def test_lower_precision_runs_only_when_asked(serving):
+    with serving("cuda no-cutensor") as client:
         large = np.tile(SQUARE, (8, 8))
         for compute in (None, "tf32"):
             client.einsum("ij,jk", large, large, compute=compute)
             assert client.last_run().compute == (compute or "float32")
 
 
-def test_a_route_that_fails_its_self_check_is_withdrawn():
-    with serving("no-cutensor silent-tf32 broken-bfloat16") as client:
+def test_a_route_that_fails_its_self_check_is_withdrawn(serving):
+    with serving("cuda no-cutensor silent-tf32 skip:cupy_copy__float32_bfloat16") as client:
         found = client.capabilities()
         assert "withdrew cublas float32 to float32 in float32" in str(found)
         assert (found.dtypes["float32"].engine, found.dtypes["bfloat16"].level) == (
@@ -138,16 +140,72 @@ def test_a_route_that_fails_its_self_check_is_withdrawn():
             client.einsum("ij->", SQUARE.astype("bfloat16"))
 
 
-def test_plain_copies_serve_if_the_permute_kernel_fails_its_self_check():
-    with serving("broken-permute") as client:
+def test_plain_copies_serve_if_the_permute_kernel_fails_its_self_check(serving):
+    with serving("cuda skip:einwire_permute") as client:
         assert "withdrew permute kernel" in str(client.capabilities())
         np.testing.assert_array_equal(client.einsum("ij->ji", SQUARE, order="C"), SQUARE.T)
 
 
-def test_the_doctor_reports_a_failure():
-    env = {**os.environ, **environment("silent-tf32")}
+def test_the_doctor_reports_a_failure(simulated):
+    env = {**os.environ, **simulated("cuda", "silent-tf32")}
     done = subprocess.run(
         [*EINWIRE, "doctor", "--device=cuda"], env=env, text=True, capture_output=True
     )
     assert done.returncode == 1
     assert "FAILED: bik,bjk->bij gave" in done.stdout
+
+
+def test_one_pass_serves_if_the_second_fails_its_self_check(serving):
+    with serving("rocm skip:einwire_join_parts") as client:
+        assert "withdrew two-pass reduction" in str(client.capabilities())
+        assert client.einsum("i->", np.ones(100_000, "float32")) == 100_000
+
+
+def test_a_step_that_fails_its_self_check_is_refused(serving):
+    with serving("rocm skip:einwire_take skip:einwire_remainder") as client:
+        tensor = client.put(SQUARE)
+        for name, function in [
+            ("take", lambda: tensor.take([1])),
+            ("remainder", lambda: tensor % 2),
+        ]:
+            with pytest.raises(einwire.Unsupported, match=f"withdrew {name}"):
+                function().numpy()
+        np.testing.assert_array_equal((tensor + 1).numpy(), SQUARE + 1)
+
+
+@pytest.mark.parametrize("words", ["cuda", "rocm pool"])
+def test_a_server_on_the_second_gpu_leaves_the_first_alone(serving, words):
+    platform, counting = words.split()[0], np.arange(700_001)
+    with serving(f"{words} no-device-0", f"--device={platform}:1") as client:
+        with ThreadPoolExecutor(4) as pool:
+            sums = pool.map(lambda n: client.einsum("i,->i", counting, n).sum(), range(8))
+            assert list(sums) == [n * counting.sum() for n in range(8)]
+        tensor = client.put(SQUARE)
+        np.testing.assert_allclose((tensor @ tensor).max().numpy(), (SQUARE @ SQUARE).max(), 1e-6)
+        whole = counting[:40_000].reshape(200, 200)
+        np.testing.assert_array_equal(client.einsum("ij,jk", whole, whole), whole @ whole)
+
+
+@pytest.mark.parametrize("words", ["cuda", "cuda no-cutensor", "rocm"])
+def test_a_library_that_cannot_allocate_exhausts_resources(serving, words):
+    with serving(f"{words} libraries-cannot-allocate") as client:
+        for arguments in (SCATTERED, ("ij,jk", SQUARE, SQUARE)):
+            with pytest.raises(einwire.ResourceExhausted, match="could not allocate"):
+                client.einsum(*arguments)
+        assert client.einsum("i,i", [1.0, 2.0], [3.0, 4.0]) == 11
+
+
+@pytest.mark.parametrize(
+    "words", ["cuda no-cutensor arch-mismatch", "rocm arch-mismatch", "cuda no-cutensor no-blas"]
+)
+def test_a_blas_for_another_architecture_leaves_products_to_the_loops(serving, words):
+    with serving(words) as client:
+        got = client.einsum("ij,jk->ik", SQUARE, SQUARE)
+        oracle.assert_subscripts(got, "ij,jk->ik", SQUARE, SQUARE)
+        assert client.last_run().engine == "cupy"
+
+
+def test_the_demo(simulated, root):
+    command = [sys.executable, root / "examples/integral_transform.py"]
+    report = subprocess.check_output(command, env={**os.environ, **simulated("rocm")}, text=True)
+    assert "computing on hipblas (CPU stand-in)" in report and "The results agree" in report
