@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import einwire
-from einwire.graph.table import UFUNCS
+from einwire.graph.elementwise import UFUNCS
 from einwire.tensor import precision, subscripts
 from einwire_server.backends.gpu import tables
 from einwire_server.plan import planner

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 import einwire
 import generate
-from einwire.graph.table import UFUNCS
+from einwire.graph.elementwise import UFUNCS
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),

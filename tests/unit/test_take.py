@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from einwire import Descriptor
-from einwire.graph import table
+from einwire.graph import rows, table
 from einwire.tensor.errors import InvalidIndex
 from einwire.wire import arrays
 from einwire_server.backends import open_backend
@@ -33,7 +33,7 @@ def backend(device):
 
 def plan(engine, shape, count, dtype="float32"):
     operands = Descriptor(dtype, shape), Descriptor("int64", (count,))
-    operation = table.check("take", operands, table.Parameters((1,)), any_layout=False)
+    operation = table.check("take", operands, rows.Parameters((1,)), any_layout=False)
     return applying.plan(Applied(operation, operands, kept=False), engine)
 
 

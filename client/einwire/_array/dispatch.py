@@ -9,7 +9,7 @@ import numpy as np
 
 from .._transport.handle import Constant, Handle, Operand
 from .._transport.request import Request
-from ..graph import table
+from ..graph import rows
 from ..tensor import dtypes, promotion
 from ..tensor.descriptor import Descriptor
 from ..tensor.dtypes import DType
@@ -131,7 +131,7 @@ def axes_of(function: str, axis: Any, rank: int) -> tuple[int, ...]:
                 f"{function}: no axis {each} in a tensor of {counted(rank, 'axis', 'axes')}"
             )
     axes = tuple(each % rank for each in given)
-    table.check_axes(function, axes, rank)
+    rows.check_axes(function, axes, rank)
     return axes
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._transport.handle import Handle, Operand
-from ..graph.table import TABLE, Kind
+from ..graph.rows import Kind
+from ..graph.table import TABLE
 from ..tensor import dtypes, subscripts
 from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType
 from . import requests

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._transport.handle import Constant, Operand
 from .._transport.request import Request
-from ..graph import table
+from ..graph import rows, table
 from ..tensor import contraction, dtypes, precision, subscripts
 from ..tensor.contraction import Contraction
 from ..tensor.descriptor import Descriptor, check_addressable
@@ -90,7 +90,7 @@ def apply(
 ) -> Request:
     """Check an operation other than a contraction."""
     packings, types = _packed(given)
-    return Request(table.check(function, types, table.Parameters(integers, dtype)), packings)
+    return Request(table.check(function, types, rows.Parameters(integers, dtype)), packings)
 
 
 def einsum(

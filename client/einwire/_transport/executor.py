@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from .._reports.progress import Progress
-from ..graph import table
+from ..graph import rows, table
 from ..tensor.descriptor import Descriptor, type_of
 from ..tensor.dtypes import Array
 from ..tensor.errors import InvalidArgument, NotFound, ResourceExhausted, Unavailable
@@ -130,7 +130,7 @@ class Executor:
             session.enqueue(Recorded(request, keys, results, starts, terms, _site()), timeout_s)
         if request.restore:
             back = table.check(
-                "transpose", request.operation.results, table.Parameters(request.restore)
+                "transpose", request.operation.results, rows.Parameters(request.restore)
             )
             return self.submit(Request(back, [None]), tensors)
         return tensors[0] if len(tensors) == 1 else tuple(tensors)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._reports.tables import format_modes
-from ..graph.table import Kind, Operation
+from ..graph.rows import Kind, Operation
 from ..tensor import dtypes
 from ..tensor.descriptor import Descriptor
 from ..tensor.dtypes import Array

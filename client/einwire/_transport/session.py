@@ -128,8 +128,9 @@ class Session:
         spoiling = [*filter(None, map(self._spoiled.get, reading or ()))]
         anyones = self._failures.copy().values() if reading is None else ()
         # Each is a copy: an error that its own frame refers to keeps the caller's tensors alive.
-        for failure in (self._failures.get(caller), *spoiling, *anyones):
-            if failure and self._failures.get(failure.caller) is failure:
+        own = [*filter(None, [self._failures.get(caller)])]
+        for failure in (*own, *spoiling, *anyones):
+            if self._failures.get(failure.caller) is failure:
                 self._failures.pop(failure.caller, None)
                 raise type(failure.error)(*failure.error.args)
         for error, _, name in spoiling:

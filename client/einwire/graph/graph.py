@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from ..tensor.descriptor import Descriptor
 from . import table
-from .table import Operation, Parameters
+from .rows import Operation, Parameters
 
 _K = TypeVar("_K", bound=Hashable)
 

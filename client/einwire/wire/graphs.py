@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..graph import table
 from ..graph.graph import Graph, Node
-from ..graph.table import Operation, Parameters
+from ..graph.rows import Operation, Parameters
 from ..tensor import contraction, limits, subscripts
 from ..tensor.contraction import Contraction
 from ..tensor.descriptor import Descriptor, check_addressable, type_of

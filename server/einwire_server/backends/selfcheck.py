@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from einwire.graph.table import UFUNCS
+from einwire.graph.elementwise import UFUNCS
 from einwire.tensor import dtypes, precision
 from einwire.tensor.descriptor import Descriptor
 from einwire.tensor.dtypes import Array, DType

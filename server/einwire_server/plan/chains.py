@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from einwire.graph.graph import Graph, connect, of_one, room_to_move
-from einwire.graph.table import Kind, Operation
+from einwire.graph.rows import Kind, Operation
 from einwire.tensor.descriptor import Descriptor, strides_of
 
 from .problem import Applied, Problem, descriptor_of, problem_of

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from einwire.graph.table import Kind, Operation
+from einwire.graph.rows import Kind, Operation
 from einwire.tensor.contraction import Update as Update
 from einwire.tensor.descriptor import Descriptor, row_major
 from einwire.tensor.path import Path, Search

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from einwire.graph.graph import Graph
-from einwire.graph.table import Kind
+from einwire.graph.rows import Kind
 from einwire.tensor import limits
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.v1 import capabilities_pb2, resident_pb2

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from einwire.graph.graph import Graph, room_to_move
-from einwire.graph.table import Kind
+from einwire.graph.rows import Kind
 
 from ..plan import chains
 from ..plan.chains import Part
