@@ -22,8 +22,9 @@ const { result } = await call("Einsum", {
   subscripts: "ij,bj->bi",
   operands: [{ name: "example/matrix" }, tensor([2, 3], [1, 0, -1, 0.5, 0.5, 0.5])],
 });
+const { results } = await call("Apply", { function: "sum", operands: [{ name: "example/matrix" }], asValues: true });
 await call("DeleteTensor", { name: "example/matrix" });
 service.close();
 
 const numbers = new Float32Array(Uint8Array.from(result.data).buffer);
-console.log(JSON.stringify({ sizes: result.spec.sizes.map(Number), numbers: [...numbers] }));
+console.log(JSON.stringify({ sizes: result.spec.sizes.map(Number), numbers: [...numbers], sum: results[0].values.reals[0] }));

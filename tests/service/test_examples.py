@@ -24,3 +24,13 @@ def test_a_client_in_another_language(server):
     reply = json.loads(subprocess.check_output(command, timeout=60))
     expected = np.einsum("ij,bj->bi", [[1, 2, 3], [4, 5, 6]], [[1, 0, -1], [0.5, 0.5, 0.5]])
     np.testing.assert_array_equal(np.reshape(reply["numbers"], reply["sizes"]), expected)
+    assert reply["sum"] == 21
+
+
+@pytest.mark.skipif(not (EXAMPLES / "node/node_modules").exists(), reason="needs npm install")
+def test_the_stream_in_another_language(server):
+    command = ["node", EXAMPLES / "node/stream.mjs", server.address]
+    reply = json.loads(subprocess.check_output(command, timeout=60))
+    matrix = np.arange(2_000_000, dtype="float32")
+    total = pytest.approx(np.sqrt(matrix).sum(dtype="float64"))
+    assert reply == {"greatest": matrix.max(), "count": matrix.size, "total": total}

@@ -40,4 +40,5 @@ TABLE: dict[str, Row] = {
     "einsum": Row(Kind.CONTRACTION, None, _contraction, Contraction),
     "contract": Row(Kind.CONTRACTION, None, _contraction, Contraction),
 }
-FUNCTIONS = [name for name, row in TABLE.items() if row.kind is not Kind.CONTRACTION]
+# What an Apply may name. A sum is read as the einsum that it is.
+FUNCTIONS = [*(name for name, row in TABLE.items() if row.kind is not Kind.CONTRACTION), "sum"]

@@ -127,6 +127,28 @@ class MultiplyAddResponse(_message.Message):
     run: Run
     def __init__(self, result: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
+class ApplyRequest(_message.Message):
+    __slots__ = ("function", "operands", "parameters", "dtype", "store_as", "as_values")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    STORE_AS_FIELD_NUMBER: _ClassVar[int]
+    AS_VALUES_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    operands: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    parameters: _containers.RepeatedScalarFieldContainer[int]
+    dtype: _tensor_pb2.DataType
+    store_as: _containers.RepeatedScalarFieldContainer[str]
+    as_values: bool
+    def __init__(self, function: _Optional[str] = ..., operands: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., parameters: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., store_as: _Optional[_Iterable[str]] = ..., as_values: bool = ...) -> None: ...
+
+class ApplyResponse(_message.Message):
+    __slots__ = ("results",)
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    def __init__(self, results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+
 class Run(_message.Message):
     __slots__ = ("engine", "compute", "seconds")
     ENGINE_FIELD_NUMBER: _ClassVar[int]

@@ -28,7 +28,7 @@ if _version_not_supported:
 
 
 class TensorServiceStub(object):
-    """Contracts tensors, with the meaning of numpy.einsum.
+    """Computes on tensors, with NumPy's meaning.
 
     A malformed request, or one past a limit other than memory, fails with INVALID_ARGUMENT.
     Work that does not fit in memory fails with RESOURCE_EXHAUSTED, and a valid request that this
@@ -56,6 +56,11 @@ class TensorServiceStub(object):
                 '/einwire.v1.TensorService/MultiplyAdd',
                 request_serializer=einwire_dot_v1_dot_service__pb2.MultiplyAddRequest.SerializeToString,
                 response_deserializer=einwire_dot_v1_dot_service__pb2.MultiplyAddResponse.FromString,
+                _registered_method=True)
+        self.Apply = channel.unary_unary(
+                '/einwire.v1.TensorService/Apply',
+                request_serializer=einwire_dot_v1_dot_service__pb2.ApplyRequest.SerializeToString,
+                response_deserializer=einwire_dot_v1_dot_service__pb2.ApplyResponse.FromString,
                 _registered_method=True)
         self.Explain = channel.unary_unary(
                 '/einwire.v1.TensorService/Explain',
@@ -115,7 +120,7 @@ class TensorServiceStub(object):
 
 
 class TensorServiceServicer(object):
-    """Contracts tensors, with the meaning of numpy.einsum.
+    """Computes on tensors, with NumPy's meaning.
 
     A malformed request, or one past a limit other than memory, fails with INVALID_ARGUMENT.
     Work that does not fit in memory fails with RESOURCE_EXHAUSTED, and a valid request that this
@@ -140,6 +145,13 @@ class TensorServiceServicer(object):
 
     def MultiplyAdd(self, request, context):
         """Computes matrix * vector + bias. The limits are those of Einsum.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Apply(self, request, context):
+        """Computes any other function, and returns or stores its results. The limits are those of Einsum.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -244,6 +256,11 @@ def add_TensorServiceServicer_to_server(servicer, server):
                     request_deserializer=einwire_dot_v1_dot_service__pb2.MultiplyAddRequest.FromString,
                     response_serializer=einwire_dot_v1_dot_service__pb2.MultiplyAddResponse.SerializeToString,
             ),
+            'Apply': grpc.unary_unary_rpc_method_handler(
+                    servicer.Apply,
+                    request_deserializer=einwire_dot_v1_dot_service__pb2.ApplyRequest.FromString,
+                    response_serializer=einwire_dot_v1_dot_service__pb2.ApplyResponse.SerializeToString,
+            ),
             'Explain': grpc.unary_unary_rpc_method_handler(
                     servicer.Explain,
                     request_deserializer=einwire_dot_v1_dot_service__pb2.ExplainRequest.FromString,
@@ -308,7 +325,7 @@ def add_TensorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TensorService(object):
-    """Contracts tensors, with the meaning of numpy.einsum.
+    """Computes on tensors, with NumPy's meaning.
 
     A malformed request, or one past a limit other than memory, fails with INVALID_ARGUMENT.
     Work that does not fit in memory fails with RESOURCE_EXHAUSTED, and a valid request that this
@@ -387,6 +404,33 @@ class TensorService(object):
             '/einwire.v1.TensorService/MultiplyAdd',
             einwire_dot_v1_dot_service__pb2.MultiplyAddRequest.SerializeToString,
             einwire_dot_v1_dot_service__pb2.MultiplyAddResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Apply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/einwire.v1.TensorService/Apply',
+            einwire_dot_v1_dot_service__pb2.ApplyRequest.SerializeToString,
+            einwire_dot_v1_dot_service__pb2.ApplyResponse.FromString,
             options,
             channel_credentials,
             insecure,

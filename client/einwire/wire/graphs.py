@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ..graph import table
 from ..graph.graph import Graph, Node
-from ..graph.rows import Operation, Parameters
-from ..tensor import contraction, limits, subscripts
+from ..graph.rows import Operation, Parameters, check_axes
+from ..tensor import contraction, dtypes, limits, subscripts
 from ..tensor.contraction import Contraction
 from ..tensor.descriptor import Descriptor, check_addressable, type_of
 from ..tensor.dtypes import DType
@@ -67,6 +67,10 @@ def decode_operation(request: messages.Request, operands: Sequence[Descriptor]) 
             raise InvalidArgument(f"{name}: {error}") from None
     if isinstance(request, pb.Apply):
         parameters = Parameters(tuple(request.parameters), dtype)
+        if request.function == "sum":
+            return table.check(
+                "einsum", operands, _sum(operands, parameters), any_layout=any_layout
+            )
         return table.check(request.function, operands, parameters, any_layout=any_layout)
     compute = messages.decode_compute(request.compute)
     if isinstance(request, pb.EinsumRequest):
@@ -85,6 +89,18 @@ def decode_operation(request: messages.Request, operands: Sequence[Descriptor]) 
         raise InvalidArgument(f"memory_limit_bytes is negative: {asked.memory_limit_bytes}")
     name = "contract" if asked.update else "einsum"
     return table.check(name, operands, asked, any_layout=any_layout)
+
+
+def _sum(operands: Sequence[Descriptor], parameters: Parameters) -> Contraction:
+    if len(operands) != 1:
+        raise InvalidArgument(f"sum takes 1 operand, not {len(operands)}")
+    (source,), axes, dtype = operands, parameters.integers, parameters.dtype
+    check_axes("sum", axes, len(source.sizes))
+    if dtype is None and source.dtype.kind in "biu":
+        dtype = dtypes.canonical("uint64" if source.dtype.kind == "u" else "int64")
+    modes = tuple(range(len(source.sizes)))
+    notation = Notation((modes,), tuple(mode for mode in modes if mode not in axes))
+    return contraction.einsum(notation, operands, dtype, None, Search.AUTO)
 
 
 def _notation(request: pb.EinsumRequest, operands: Sequence[Descriptor]) -> Notation:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from einwire.graph.rows import Kind
 from einwire.tensor import dtypes
 from einwire.v1 import plan_pb2
 from einwire.v1.service_pb2 import ExplainResponse
@@ -29,11 +30,14 @@ class _Part(NamedTuple):
     runs: int = 1
 
 
-def explain(job: Job, labels: Sequence[str]) -> ExplainResponse:
-    """Describe a job's plan, with its modes under these labels."""
-    plan, engine = job.plan, job.engine
-    if job.graph.inputs[0].dtype == dtypes.INT8X4:
-        labels = [*labels, "lane"]
+def explain(job: Job) -> ExplainResponse:
+    """Describe the plan of a job that has one operation."""
+    plan, engine, operation = job.plan, job.engine, job.graph.nodes[0].operation
+    if operation.row.kind is Kind.CONTRACTION:
+        labels = list(operation.attributes.equation.labels)
+        labels += ["lane"] * (job.graph.inputs[0].dtype == dtypes.INT8X4)
+    else:
+        labels = [str(axis) for axis in range(len(operation.results[0].sizes))]
 
     def named(modes: Iterable[int]) -> list[str]:
         return [labels[mode] if mode < len(labels) else "part" for mode in modes]
@@ -84,24 +88,28 @@ def _steps(
     plan = part.plan
     # Only the shares of a stage's time depend on these, so the inputs are taken to be large.
     buffer_bytes = defaultdict(lambda: _INT64_MAX, (b for s in plan.stages for b in s.allocate))
-    names = {number: next(temporaries) for number in buffer_bytes if number != plan.result.buffer}
-    names = (
-        dict(enumerate(part.inputs)) | names | {SCRATCH: "scratch", plan.result.buffer: part.result}
-    )
+    results = {
+        view.buffer: f"{part.result} {number}" if len(plan.results) > 1 else part.result
+        for number, view in enumerate(plan.results)
+    }
+    names = {number: next(temporaries) for number in buffer_bytes if number not in results}
+    names = dict(enumerate(part.inputs)) | names | {SCRATCH: "scratch"} | results
     for stage in plan.stages:
         whole_tile = stage.loops[0].steps
         shares = [cost.step_seconds(step, buffer_bytes, engine) for step in whole_tile]
         for step, share in zip(whole_tile, shares, strict=True):
             roles, sizes, strides = _axes(step)
             yield plan_pb2.PlanStep(
-                op=step.op.value,
+                op=step.name,
                 engine=step.kind.library if step.kind else engine.name,
                 tile_count=min(part.runs * sum(loop.tiles for loop in stage.loops), _INT64_MAX),
                 tiled_modes=named(stage.loops[0].modes),
                 seconds=part.runs * stage.seconds * share / sum(shares),
                 axes=[
                     plan_pb2.PlanAxis(role=role, modes=run, size=size)
-                    for role, run, size in zip(roles, map(named, step.axes), sizes, strict=True)
+                    for role, run, size in itertools.zip_longest(
+                        roles, map(named, step.axes), sizes
+                    )
                 ],
                 operands=[
                     plan_pb2.PlanOperand(
@@ -122,6 +130,9 @@ def _axes(step: Step) -> tuple[list[str], tuple[int, ...], list[tuple[int, ...]]
         roles = [*["batch"] * (len(a) - 2), "m", "n", "k"]
         strides = [(*a[:-1], 0, a[-1]), (*b[:-2], 0, b[-1], b[-2]), (*target.strides, 0)]
         return roles, (*target.sizes, step.sources[0].sizes[-1]), strides
+    if step.op is Op.TAKE:
+        (outer, _, inner), (index,) = (view.strides for view in step.sources)
+        return ["batch"] * 3, target.sizes, [(outer, 0, inner), (0, index, 0), target.strides]
     views: tuple[View, ...] = (*step.sources, target)
     sizes = views[0].sizes
     strides = [view.strides + (0,) * (len(sizes) - len(view.strides)) for view in views]

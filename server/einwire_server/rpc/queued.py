@@ -99,7 +99,7 @@ class _BatchRun:
             if not (number or name):
                 raise InvalidArgument("an operation in a queued batch needs keep_as or store_as")
             request, seconds = messages.request_in(operation), seconds_of(operation.timeout_seconds)
-            graph, sources = requests.read(request, self._store, self._session_id)
+            graph, sources = requests.read(request, self._store, self._session_id, queued=True)
             self._store.check_name(name)
         except Exception as error:
             inherited = error.failure if isinstance(error, InheritedFailure) else None

@@ -18,6 +18,7 @@ from . import values
 
 # Gives the bytes of a streamed operand, from their count and its name.
 Streaming = Callable[[int, str], Iterable[Bytes]]
+_REDUCTIONS = ("sum", "max", "min")
 
 
 def unstreamed(_byte_count: int, name: str) -> Iterable[Bytes]:
@@ -30,17 +31,26 @@ def read(
     store: Store,
     session_id: bytes = b"",
     stream: Streaming | None = unstreamed,
+    *,
+    queued: bool = False,
+    several: bool = False,
 ) -> tuple[Graph, list[Source]]:
     """Take the operands out of a request, and return them and its graph of one node.
 
-    With no `stream`, they need no data.
+    With no `stream`, they need no data. Only with `several` may it have more than one result.
     """
     sources = []
     for name, tensor in messages.tensors_in(request).items():
         sources.append(source_of(tensor, name, store, session_id, stream))
         tensor.ClearField("buffer")
     encoded, layouts = request.SerializeToString(), tuple([x.descriptor for x in sources])
-    return _short(_graph, encoded)(encoded, type(request), layouts), sources
+    graph = _short(_graph, encoded)(encoded, type(request), layouts, queued)
+    if len(graph.outputs) > 1 and not several:
+        raise InvalidArgument(
+            f"{graph.nodes[0].operation.name} has several results, so it runs only as the unary "
+            "Apply or in a graph"
+        )
+    return graph, sources
 
 
 def source_of(
@@ -78,11 +88,14 @@ def _layout(encoded: bytes, byte_count: int, name: str) -> Descriptor:
 
 
 @functools.lru_cache(2048)
-def _graph(encoded: bytes, kind: type[messages.Request], layouts: tuple[Descriptor, ...]) -> Graph:
-    operation = graphs.decode_operation(kind.FromString(encoded), layouts)
-    if len(operation.results) > 1:
-        raise InvalidArgument(f"{operation.name} has several results, so it runs only in a graph")
-    return of_one(operation)
+def _graph(
+    encoded: bytes, kind: type[messages.Request], layouts: tuple[Descriptor, ...], queued: bool
+) -> Graph:
+    request = kind.FromString(encoded)
+    # In a queue, the SDK gives no axes for `axis=()`.
+    if isinstance(request, pb.Apply) and request.function in _REDUCTIONS and not queued:
+        request.parameters[:] = request.parameters or range(len(layouts[0].sizes))
+    return of_one(graphs.decode_operation(request, layouts))
 
 
 def run_of(plan: Plan, seconds: float) -> pb.Run:

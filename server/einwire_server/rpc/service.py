@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, cast
 
 import grpc
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from einwire.graph.graph import Graph
-from einwire.graph.rows import Kind
+from einwire.graph import table
+from einwire.graph.graph import Graph, of_one
+from einwire.graph.rows import Parameters
 from einwire.tensor import limits
+from einwire.tensor.descriptor import Descriptor
 from einwire.tensor.errors import InvalidArgument, ResourceExhausted
 from einwire.v1 import capabilities_pb2, resident_pb2
 from einwire.v1 import service_pb2 as pb
@@ -20,7 +22,7 @@ from einwire.wire import messages, settings
 
 from ..runtime.budget import Budget
 from ..runtime.control import Control
-from ..runtime.residents import Source, Store
+from ..runtime.residents import Resident, Source, Store
 from ..runtime.runner import Output, Runner, Transit
 from . import capabilities, explaining, failures, requests, values
 from .calls import Calls
@@ -29,7 +31,7 @@ from .watchdog import Watchdog
 
 _Method: TypeAlias = Callable[[Any, grpc.ServicerContext], Message]
 _HOLD_POLL_S = 0.2
-_CARRY_TENSORS = ("Einsum", "Contract", "MultiplyAdd", "PutTensor")
+_CARRY_TENSORS = ("Einsum", "Contract", "MultiplyAdd", "Apply", "PutTensor")
 # These work while the server is stopping, and do not delay it.
 _SESSION_CALLS = ("HoldSession", "EndSession", "CancelOperations")
 
@@ -55,6 +57,7 @@ class TensorService:
             "Einsum": functools.partial(self._compute, pb.EinsumResponse),
             "Contract": functools.partial(self._compute, pb.ContractResponse),
             "MultiplyAdd": functools.partial(self._compute, pb.MultiplyAddResponse),
+            "Apply": self._apply,
             "Explain": self._explain,
             "CheckSupport": self._check_support,
             "GetCapabilities": self._get_capabilities,
@@ -120,12 +123,10 @@ class TensorService:
 
     def _explain(self, request: pb.ExplainRequest, context: grpc.ServicerContext) -> Message:
         asked = messages.request_in(request.operation)
-        graph, sources = requests.read(asked, self._store, stream=None)
-        operation = graph.nodes[0].operation
-        if operation.row.kind is not Kind.CONTRACTION:
-            raise InvalidArgument("only an einsum, a contract or a multiply_add can be explained")
-        job = self._runner.jobs.preview(graph, sources, Control(context.is_active))
-        return explaining.explain(job, operation.attributes.equation.labels)
+        graph, sources = requests.read(asked, self._store, stream=None, several=True)
+        return explaining.explain(
+            self._runner.jobs.preview(graph, sources, Control(context.is_active))
+        )
 
     def _compute(
         self,
@@ -133,17 +134,48 @@ class TensorService:
         request: messages.Request,
         context: grpc.ServicerContext,
     ) -> Message:
-        as_values = any(x.HasField("values") for x in messages.tensors_in(request).values())
-        tensor, run = self._download(request, context, as_values=as_values)
+        as_values = _has_values(request)
+        tensor, run = self._download(*requests.read(request, self._store), context, as_values)
         return reply(result=tensor, run=run)
 
+    def _apply(self, request: pb.ApplyRequest, context: grpc.ServicerContext) -> Message:
+        asked = pb.Apply(
+            function=request.function,
+            operands=request.operands,
+            parameters=request.parameters,
+            dtype=request.dtype,
+        )
+        as_values, names = request.as_values or _has_values(asked), request.store_as
+        graph, sources = requests.read(asked, self._store, several=True)
+        results = graph.nodes[0].operation.results
+        if not names:
+            self._check_reply_size(results, as_values)
+        elif not len(names) == len(set(names)) == len(results):
+            raise InvalidArgument(
+                f"store_as needs a name of its own for each result, and {request.function} has "
+                f"{len(results)}"
+            )
+        for name in names:
+            messages.check_name(name)
+            self._store.check_name(name)
+        tensors = self._run(graph, sources, context, kept=True)[1].tensors
+        if not names:
+            return pb.ApplyResponse(results=[self._fetch(x, context, as_values) for x in tensors])
+        for name, tensor in zip(names, tensors, strict=True):
+            self._store.keep(tensor, None, 0, name)
+        return pb.ApplyResponse(
+            results=[Tensor(spec=messages.encode_descriptor(x)) for x in results]
+        )
+
+    def _fetch(self, tensor: Resident, context: grpc.ServicerContext, as_values: bool) -> Tensor:
+        identity = table.check("identity", [tensor.descriptor], Parameters(), any_layout=False)
+        return self._download(of_one(identity), [tensor], context, as_values)[0]
+
     def _download(
-        self, request: messages.Request, context: grpc.ServicerContext, *, as_values: bool
+        self, graph: Graph, sources: list[Source], context: grpc.ServicerContext, as_values: bool
     ) -> tuple[Tensor, pb.Run | None]:
-        graph, sources = requests.read(request, self._store)
         (result,) = graph.nodes[0].operation.results
-        reply_bytes = values.most_bytes(result) if as_values else result.min_bytes
-        self._check_unary_size("result", reply_bytes + 64 + 20 * len(result.sizes))
+        self._check_reply_size([result], as_values)
         data, ((tensor,), _, contraction) = self._run(graph, sources, context, kept=False)
         spec = messages.encode_descriptor(tensor.descriptor)
         buffer: Any = {"values": values.encode(data, result)} if as_values else {"data": data}
@@ -174,8 +206,7 @@ class TensorService:
     def _get(
         self, request: resident_pb2.GetTensorRequest, context: grpc.ServicerContext
     ) -> Message:
-        download = pb.Apply(function="identity", operands=[Tensor(name=request.name)])
-        tensor, _ = self._download(download, context, as_values=request.as_values)
+        tensor = self._fetch(self._store.by_name(request.name), context, request.as_values)
         return resident_pb2.GetTensorResponse(tensor=tensor)
 
     def _delete(self, request: resident_pb2.DeleteTensorRequest, _context: object) -> Message:
@@ -207,6 +238,10 @@ class TensorService:
         self._store.cancel(request.session, request.ids)
         return resident_pb2.CancelOperationsResponse()
 
+    def _check_reply_size(self, results: Sequence[Descriptor], as_values: bool) -> None:
+        data_bytes = sum(values.most_bytes(x) if as_values else x.min_bytes for x in results)
+        self._check_unary_size("result", data_bytes + sum(64 + 20 * len(x.sizes) for x in results))
+
     def _check_unary_size(self, what: str, byte_count: int) -> None:
         if byte_count > self._unary_limit_bytes:
             raise ResourceExhausted(
@@ -214,3 +249,7 @@ class TensorService:
                 f"{self._unary_limit_bytes}; use the Exchange stream, which takes any size, or "
                 "start the server with a larger --unary-limit"
             )
+
+
+def _has_values(request: messages.Request) -> bool:
+    return any(tensor.HasField("values") for tensor in messages.tensors_in(request).values())

@@ -110,12 +110,12 @@ class Jobs:
         return job
 
     def preview(self, graph: Graph, sources: Sequence[Source], control: Control) -> Job:
-        """As `prepare`, but a contraction that is too large for the server is planned whole."""
+        """As `prepare`, but work that is too large for the server is planned whole."""
         whole = self._whole(graph, sources, control, kept=False)
         try:
             return self._fitted(whole, sources, control)
         except ResourceExhausted:
-            if graph.nodes[0].operation.attributes.memory_limit_bytes:
+            if getattr(graph.nodes[0].operation.attributes, "memory_limit_bytes", 0):
                 raise
             return whole
 
