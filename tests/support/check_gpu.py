@@ -75,7 +75,7 @@ def parts(device, missing, small):
 
     benchmark = ["benchmarks/gpu.py", "--device", device, *["--direct"] * (not has_server)]
     benchmark += ["--peers", "cupy", *["torch"] * ("torch" not in missing and not small)]
-    sizes = ["--mib=0.06", "--minutes=0.1"] if small else ["--mib=512", "--minutes=2"]
+    sizes = ["--mib=0.06", "--minutes=0.3"] if small else ["--mib=512", "--minutes=2"]
     yield "benchmark", benchmark + sizes, 160
 
     tests = ["-m", "pytest", "--device", device, "--slow", "-q", "--tb=short", *DIRECT_TESTS]
