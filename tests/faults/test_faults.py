@@ -177,6 +177,7 @@ with einwire.connect(address, shared_memory=shared_memory == "True") as client:
 """
 
 
+@pytest.mark.slow
 @both_routes
 @pytest.mark.parametrize("kind", ["direct", "queued"])
 def test_ctrl_c_stops_the_work_and_the_client_goes_on(server, shared_memory, kind):
@@ -333,6 +334,7 @@ def test_forking_while_other_threads_make_calls(server, shared_memory):
         assert process.communicate(timeout=200)[0] == "{3} [None, None]\n"
 
 
+@pytest.mark.slow
 def test_a_dead_server_is_unavailable_and_the_next_call_finds_its_successor():
     with contextlib.ExitStack() as held:
         pool = held.enter_context(ThreadPoolExecutor(4))
@@ -422,6 +424,7 @@ def random_call(client, random, timeout):
     np.testing.assert_array_equal(result, a @ b.T)
 
 
+@pytest.mark.slow
 @both_routes
 def test_seeded_faults(limit_flag, shared_memory):
     done, answers = threading.Event(), [0] * 4
@@ -483,6 +486,7 @@ def test_seeded_faults(limit_flag, shared_memory):
         assert not [line for line in server.log() if line["level"] == "ERROR"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["shared", "network", "stubs"])
 def test_a_crowd_stays_within_the_limit(route):
     count, limit_bytes = 8 * MIB, 512 * MIB

@@ -172,6 +172,7 @@ def test_a_full_disk_leaves_the_old_output(server):
     assert "cannot write b.npy" in complaint("einsum", *arguments, launcher=one_block)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:socket"])
 def test_serve_keeps_its_address_to_itself_and_stops_on_sigterm(listen):
     with running(f"--listen={listen}", env={"EINWIRE_UNARY_LIMIT": "1MiB"}) as server:

@@ -19,6 +19,7 @@ import einwire
 from servers import EINWIRE, eventually, has_ended, running
 
 OPERANDS = np.random.default_rng(0).uniform(0, 1, (6, 600, 600))
+pytestmark = pytest.mark.slow
 FLAGS = ("--device=cpu", "--threads=1", "--memory-limit=512MiB")
 
 
@@ -181,7 +182,7 @@ def worker(folder, address, env=None):
     )
 
 
-@pytest.mark.parametrize("loss", ["workers", pytest.param("scheduler", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("loss", ["workers", "scheduler"])
 def test_a_separate_cluster_and_its_loss(tmp_path, scheduler, expected, loss):
     process, address = scheduler
     with (
@@ -231,7 +232,7 @@ def test_a_worker_of_another_version_is_refused(tmp_path, scheduler):
         (["--workers=0"], "from 1 to"),
         (["--workers=1", "--scheduler=127.0.0.1:1"], "not both"),
         (["--scheduler=inproc://x"], "tcp://HOST:PORT"),
-        pytest.param(["--scheduler=127.0.0.1:1"], "no Dask scheduler", marks=pytest.mark.slow),
+        (["--scheduler=127.0.0.1:1"], "no Dask scheduler"),
     ],
 )
 def test_bad_flags(flags, words):

@@ -11,6 +11,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["attention", "circuit_amplitude", "cp_decomposition", "mp2_energy"]
 )

@@ -55,6 +55,7 @@ for _ in range(3):
 """
 
 
+@pytest.mark.slow
 def test_a_client_works_in_forked_children_and_afterwards():
     output = subprocess.check_output([sys.executable, "-c", FORKING_CLIENT], text=True, timeout=100)
     assert output == "4 285\n" * 3
@@ -70,6 +71,7 @@ time.sleep(60)
 """
 
 
+@pytest.mark.slow
 def test_a_private_server_ends_with_a_killed_client_whose_child_lives_on(tmp_path):
     (tmp_path / "psutil.py").write_text("raise SystemExit('not the library')")
     command = [sys.executable, "-c", KILLED_CLIENT]

@@ -122,6 +122,7 @@ def test_memory_that_other_programs_hold_is_not_promised():
     assert budget.used_bytes == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(machine.available_bytes() < 6 << 30, reason="needs 6 GiB of free memory")
 def test_an_operand_past_2_gib():
     rows = 37_700

@@ -103,6 +103,7 @@ def test_the_measured_peak_stays_within_the_plans(seed):
     assert sliced >= 4
 
 
+@pytest.mark.slow
 def test_a_network_of_1_7_gb_on_a_server_of_256_mib():
     operands = np.random.default_rng(0).uniform(0, 1, (6, 600, 600))
     with (
@@ -166,6 +167,7 @@ def test_resident_operands_and_result(client):
     np.testing.assert_allclose(kept.numpy(), expected)
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_is_refused_with_what_it_needs(client):
     square = np.ones((512, 512))
     tensors = [client.put(square)] * 6

@@ -179,6 +179,7 @@ def transposes(address):
         return np.array_equal(client.einsum("ij->ji", array, order="C"), array.T)
 
 
+@pytest.mark.slow
 def test_calls_are_served_while_a_damaged_cache_is_rebuilt(tmp_path):
     from einwire_server.backends.cpu.native import loading
 
@@ -194,6 +195,7 @@ def test_calls_are_served_while_a_damaged_cache_is_rebuilt(tmp_path):
     assert os.listdir(file.parent) == [file.name]
 
 
+@pytest.mark.slow
 def test_the_compiler_ends_with_its_server(tmp_path):
     with running("--device=cpu", env={"XDG_CACHE_HOME": str(tmp_path)}) as server:
         eventually(children := psutil.Process(server.process.pid).children)
