@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     ELEMENTWISE = enum.auto()
     REDUCTION = enum.auto()
     CONTRACTION = enum.auto()
+    LIBRARY = enum.auto()
 
 
 class Parameters(NamedTuple):
@@ -56,6 +57,26 @@ class Operation:
         return self._hash
 
 
+class Workspace(NamedTuple):
+    """How a library call divides into items, such as the matrices of a stack, and what one takes.
+
+    An item has the last axes of each tensor. The axes before those broadcast, and are the batch.
+    """
+
+    batch: Shape
+    # How many axes an item has of each operand, and the type in which the library is given it.
+    ranks: tuple[int, ...]
+    dtypes: tuple[DType, ...]
+    # What the library allocates for an item, and its operations, of about a nanosecond each.
+    item_bytes: int
+    item_work: float
+    # For items of one axis: where that lies, if it need not be last.
+    axis: int | None = None
+    # Whether the library takes any strides without a copy, and can share one item among threads.
+    is_strided: bool = False
+    is_threaded: bool = False
+
+
 class Row(NamedTuple):
     """What both sides know of an operation."""
 
@@ -67,6 +88,8 @@ class Row(NamedTuple):
     attributes: type = Parameters
     # For an element-wise row with several results, the function that gives each.
     parts: tuple[str, ...] = ()
+    # For a library call that its rule has passed.
+    workspace: Callable[[Operation], Workspace] | None = None
 
 
 def broadcast(function: str, shapes: Sequence[Shape]) -> Shape:

@@ -8,7 +8,7 @@ from ..tensor import subscripts
 from ..tensor.contraction import Contraction
 from ..tensor.descriptor import Descriptor, check_addressable, type_of
 from ..tensor.errors import InvalidArgument, Unsupported, counted, quoted
-from . import elementwise, shapes
+from . import elementwise, library, shapes
 from .rows import Kind, Operation, Results, Row
 
 
@@ -37,6 +37,7 @@ def _contraction(call: Operation) -> Results:
 TABLE: dict[str, Row] = {
     **elementwise.ROWS,
     **shapes.ROWS,
+    **library.ROWS,
     "einsum": Row(Kind.CONTRACTION, None, _contraction, Contraction),
     "contract": Row(Kind.CONTRACTION, None, _contraction, Contraction),
 }

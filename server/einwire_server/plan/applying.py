@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from einwire.graph.rows import Kind
 from einwire.tensor import dtypes, promotion
 from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major, strides_of
 from einwire.tensor.dtypes import DType
 
-from . import recipes, support
+from . import library, recipes, support
 from .engine import Engine
 from .layout import Tensor, dense
 from .lower import take
@@ -25,6 +26,8 @@ def plan(problem: Applied, engine: Engine) -> Plan:
     operation = problem.operation
     support.check_types([x.dtype for x in (*operation.operands, *operation.results)], engine)
     lowering = Lowering(engine, {}, map(memory_bytes, problem.operands))
+    if operation.row.kind is Kind.LIBRARY:
+        return library.plan(problem, lowering)
     plans = [_Planner(problem, lowering, at).plan() for at in range(len(operation.results))]
     return Plan(
         tuple(stage for each in plans for stage in each.stages),

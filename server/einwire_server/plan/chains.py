@@ -92,6 +92,9 @@ def _size(operation: Operation) -> float:
     kind, asked = operation.row.kind, operation.attributes
     tensors = (*operation.results, *(() if kind is Kind.VIEW else operation.operands))
     size = max(math.prod(tensor.sizes) for tensor in tensors)
+    if operation.row.workspace:
+        workspace = operation.row.workspace(operation)
+        return max(size, math.prod(workspace.batch) * workspace.item_work // 4)
     if kind is not Kind.CONTRACTION:
         return size
     return math.inf if asked.memory_limit_bytes else max(size, math.prod(asked.equation.sizes) // 4)

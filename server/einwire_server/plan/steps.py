@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from einwire.graph.rows import Operation
 from einwire.tensor.dtypes import DType
 from einwire.tensor.path import Path
 
@@ -33,7 +34,7 @@ class View(NamedTuple):
 
 
 class Op(enum.Enum):
-    """What a step does. Except in GEMM and TAKE, a step's sources have equal sizes."""
+    """What a step does. Except in GEMM, TAKE and CALL, a step's sources have equal sizes."""
 
     # target = alpha
     FILL = "fill"
@@ -55,6 +56,8 @@ class Op(enum.Enum):
     GEMM = "gemm"
     # As REDUCE of two sources, with alpha and beta as in GEMM. No source overlaps itself.
     CONTRACT = "contract"
+    # targets = function(sources), a library row of the table. Batch axes come first in each view.
+    CALL = "call"
 
 
 class Granularity(NamedTuple):
@@ -111,6 +114,9 @@ class Step(NamedTuple):
     workspace: View | None = None
     function: str = ""
     kernel: Kernel = Kernel()
+    # For CALL: what was asked, and the results that come before `target`.
+    operation: Operation | None = None
+    first_targets: tuple[View, ...] = ()
 
     @property
     def name(self) -> str:
@@ -119,8 +125,8 @@ class Step(NamedTuple):
 
     @property
     def views(self) -> tuple[View, ...]:
-        """The sources, and then the target."""
-        return (*self.sources, self.target)
+        """The sources, and then the targets."""
+        return (*self.sources, *self.first_targets, self.target)
 
 
 class Loop(NamedTuple):

@@ -24,12 +24,13 @@ from ... import machine
 from ...plan.engine import Engine
 from ...plan.kernels import native
 from ...plan.kernels.gemm import MatmulKernel
+from ...plan.kernels.library import LibraryKernel
 from ...plan.kernels.loops import LoopKernel
 from ...plan.kernels.sums import SumKernel
 from ...plan.rates import GemmType, Rates
 from ...plan.steps import Plan
 from ..base import Backend, Buffer, Checkpoint, Device, whole_elements
-from . import host_memory
+from . import calls, host_memory
 from .bound import BoundPlan, Helpers
 from .native.programs import Library
 from .numpy_steps import BUFFER_BYTES
@@ -62,7 +63,12 @@ def cpu_engine(threads: int) -> Engine:
             GemmType("cpu", dtypes.COMPLEX64, dtypes.COMPLEX64, "float32", single),
             GemmType("cpu", dtypes.COMPLEX128, dtypes.COMPLEX128, "float64", double),
         ),
-        kernels=(MatmulKernel(), SumKernel(BUFFER_BYTES), LoopKernel(BUFFER_BYTES)),
+        kernels=(
+            LibraryKernel(frozenset(calls.FUNCTIONS)),
+            MatmulKernel(),
+            SumKernel(BUFFER_BYTES),
+            LoopKernel(BUFFER_BYTES),
+        ),
         rates=Rates(
             call_s=2.5e-6,
             reduce_call_s=5e-6,

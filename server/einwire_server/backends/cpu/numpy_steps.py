@@ -13,6 +13,7 @@ from ...plan.kernels.loops import moves_runs
 from ...plan.kernels.sums import FIRST_TERMS, LATER_TERMS, SumKernel, blocks_of
 from ...plan.steps import Loop, Op, Step
 from .. import conversions, shared_steps
+from . import calls
 
 _LOOKUP_ELEMENTS = 1 << 14
 # The most that a step allocates for its loop.
@@ -123,6 +124,8 @@ _FUNCTIONS: dict[Op, Callable[..., object]] = {
 
 
 def _function(step: Step) -> Callable[..., object]:
+    if step.op is Op.CALL:
+        return calls.bind(step)
     if step.op is Op.FILL:
         return lambda target: target.fill(step.alpha)
     if step.op is Op.SCALE:

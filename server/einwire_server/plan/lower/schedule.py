@@ -1,6 +1,6 @@
 """From a tree of stages to their order, and the lifetimes of their buffers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..engine import Engine
@@ -36,7 +36,11 @@ def _in_order(route: Route) -> list[Stage]:
 
 
 def schedule(
-    route: Route, buffer_bytes: Mapping[int, int], operand_count: int, engine: Engine
+    route: Route,
+    buffer_bytes: Mapping[int, int],
+    operand_count: int,
+    engine: Engine,
+    other_results: Iterable[int] = (),
 ) -> tuple[tuple[Stage, ...], int]:
     """Return a route's stages and peak memory. A buffer lives from its first use to its last."""
     stages = _in_order(route)
@@ -51,7 +55,7 @@ def schedule(
         for stage in stages
     ]
     last_use = {buffer: at for at, buffers in enumerate(used) for buffer in buffers}
-    last_use[route.tensor.buffer] = len(stages)
+    last_use |= dict.fromkeys([route.tensor.buffer, *other_results], len(stages))
     slack = engine.allocation_slack_bytes
     live: set[int] = set()
     held = peak = slack * operand_count
