@@ -6,7 +6,8 @@ PROTOS := $(wildcard proto/einwire/v1/*.proto)
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 SIMULATE := $(BIN)/python tests/support/simulated.py
 ON_GPU := tests/gpu/test_gpu_kernels.py tests/gpu/test_hard_cases.py tests/unit/test_plans.py \
-	tests/service/test_cases.py tests/service/test_contract.py tests/service/test_functions.py
+	$(patsubst %,tests/service/test_%.py,cases contract functions graphs small_floats sums types)
+ON_CUDA := tests/unit/test_take.py $(patsubst %,tests/service/test_%.py,resident slicing)
 REPORT ?= gpu-report.txt
 
 .PHONY: demo test test-all check-gpu lint bench bench-gpu stubs clean
@@ -20,7 +21,7 @@ test: .venv/.with-test
 # Adds the slow tests, and then the main ones again with the GPU backend on real CuPy.
 test-all: .venv/.with-cutensor .tools/cupy_on_cpu/built .tools/release test
 	$(PYTEST) $(PYTEST_ARGS) --slow -m slow
-	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda $(ON_GPU) tests/service/test_types.py
+	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda $(ON_GPU) $(ON_CUDA)
 	$(SIMULATE) rocm $(PYTEST) $(PYTEST_ARGS) --device rocm $(ON_GPU)
 
 ifdef SIMULATED

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import einwire
-from einwire.graph import table as functions
-from einwire.tensor import dtypes
+from einwire.graph.elementwise import UFUNCS
+from einwire.tensor import dtypes, promotion
 from einwire_server.backends.gpu import tables
 from einwire_server.plan.steps import Op, Step, View
 from simulated import SITE
@@ -114,14 +114,14 @@ def test_the_real_cutensor_binding_takes_the_arguments(monkeypatch):
     assert re.fullmatch(r"2\.\d+\.\d+", cutensor.version())
 
 
-@pytest.mark.parametrize("name", functions.UFUNCS)
+@pytest.mark.parametrize("name", UFUNCS)
 def test_cupy_has_each_function_for_each_type_that_reaches_it(name):
     real = getattr(cupy, name)
     loops = [loop.split("->") for loop in real.types if "E" not in loop]
     for dtype in map(np.dtype, "?bhilBHILfdFD"):
         with contextlib.suppress(einwire.InvalidArgument):
             *inputs, output = map(
-                dtypes.accumulator, functions.loop_types(name, [dtype] * real.nin)
+                dtypes.accumulator, promotion.loop_types(name, [dtype] * real.nin)
             )
             # CuPy runs the first loop that its operands fit.
             gives = (result for takes, result in loops if all(map(np.can_cast, inputs, takes)))
@@ -180,6 +180,7 @@ def test_every_kernel_compiles_for_every_type():
             kernel(
                 f"{x} x, unsigned char* table, unsigned char& code", gpu_kernels.NARROW.operation
             )
+        if source.kind != "c" and not np.can_cast(source, dtypes.FLOAT32):
             for y in (names[dtypes.FLOAT16], names[dtypes.BFLOAT16]):
                 kernel(f"{x} x, {y}& y", f"typedef {y} Y; {gpu_kernels.ROUND_ONCE.operation}")
         integers = ", ".join(f"long long {name}" for name in ("i", "size", "count", "inner"))

@@ -17,6 +17,10 @@ inline __device__ float round_to_odd(double x) {
   const float near = x;
   return near == x || is_nan(x) ? near : __uint_as_float((__float_as_uint(near) - (fabs(near) > fabs(x))) | 1);
 }
+// A large integer must first lose the bits that a double has no room for, in the same way.
+REAL float round_to_odd(T x) {
+  return round_to_odd(double(fabs(double(x)) >= 1LL << 53 && (x & 2047) ? (x & ~T(2047)) | 2048 : x));
+}
 
 REAL T remainder(T a, T b) {
   const T rest = fmod(a, b);
