@@ -20,15 +20,13 @@ from ._reports.plan import Plan, decode_plan
 from ._transport.connection import Stats
 from ._transport.endpoint import Endpoint, read_endpoint
 from ._transport.executor import Executor
-from ._transport.handle import Handle
 from ._transport.private_server import PrivateServer
 from ._transport.request import Run
 from ._transport.waiting import read_timeout
-from .tensor.descriptor import Descriptor
 from .tensor.dtypes import Array, Casting
 from .tensor.errors import InvalidArgument
 from .tensor.units import parse_bytes
-from .v1 import capabilities_pb2, resident_pb2, service_pb2, tensor_pb2
+from .v1 import capabilities_pb2, resident_pb2
 from .wire import messages
 from .wire.credentials import File
 
@@ -150,21 +148,10 @@ class Client:
         timeout: float | None = None,
     ) -> Plan:
         """Return the plan for an `einsum`. Operands may be `Descriptor`s, and no data is sent."""
-        executor, deadline = self._executor, self._executor.deadline(timeout)
         request, given, _ = requests.einsum(
             operands, dtype, compute, optimize, memory_limit, None, order, casting, described=True
         )
-        (operation,) = request.batch(
-            executor.reference(x, given)
-            if isinstance(x, Handle)
-            else tensor_pb2.Tensor(spec=messages.encode_descriptor(x))
-            for x in given
-            if isinstance(x, Handle | Descriptor)
-        ).operations
-        if any(isinstance(x, Handle) for x in given):
-            executor.catch_up(deadline)
-        question = service_pb2.ExplainRequest(operation=operation)
-        reply = executor.connection.ask("Explain", question, deadline)
+        reply = self._executor.explain(request, given, self._executor.deadline(timeout))
         return decode_plan(reply, request.operation.attributes.equation)
 
     def put(

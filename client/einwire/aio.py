@@ -112,7 +112,7 @@ class RemoteTensor(remote.RemoteTensor):
 
     async def free(self) -> None:  # type: ignore[override]
         """Release the tensor, once the work already queued on it is done."""
-        self._free()
+        super().free()
 
 
 class Client:

@@ -1,7 +1,9 @@
 """Applying a function of the table to operands of which at least one is on a server."""
 
 import functools
+import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -12,7 +14,7 @@ from .._transport.request import Request
 from ..graph import rows
 from ..tensor import dtypes, promotion
 from ..tensor.descriptor import Descriptor
-from ..tensor.dtypes import DType
+from ..tensor.dtypes import Casting, DType
 from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType, counted, quoted
 from . import requests
 from .arguments import as_operand, executor_of
@@ -34,15 +36,47 @@ def in_place_of(
     """
 
     def register(function: _F) -> _F:
+        names = list(inspect.signature(function).parameters)
+        out_place = names.index("out") if "out" in names else sys.maxsize
+        on_arrays = on_host or originals[0]
+
+        def remote(*arguments: Any, **keywords: Any) -> Any:
+            if len(arguments) > out_place:
+                keywords["out"] = arguments[out_place]
+                arguments = (*arguments[:out_place], None, *arguments[out_place + 1 :])
+            if (out := keywords.pop("out", None)) is None:
+                return function(*arguments, **keywords)
+            if not executor_of([out]):
+                if np.einsum not in originals:
+                    refuse_out(function.__name__, out)
+                return function(*arguments, **keywords, out=out)
+            results = dispatch(*arguments, **keywords)
+            return write_out(out, results, keywords.get("casting", "same_kind"))
+
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
-            remote = executor_of(arguments) or executor_of(keywords.values())
-            return (function if remote else on_host or originals[0])(*arguments, **keywords)
+            is_remote = executor_of(arguments) or executor_of(keywords.values())
+            return (remote if is_remote else on_arrays)(*arguments, **keywords)
 
-        OVERRIDES.update(dict.fromkeys(originals, function))
+        OVERRIDES.update(dict.fromkeys(originals, remote))
         return cast(_F, dispatch)
 
     return register
+
+
+def write_out(out: Any, results: Any, casting: Casting = "same_kind") -> Any:
+    """Write a function's result into a tensor, or each of its results into one of a tuple."""
+    if isinstance(out, tuple):
+        pairs = zip(out, results if isinstance(results, tuple) else [results], strict=True)
+        written = tuple(x if place is None else write_out(place, x, casting) for place, x in pairs)
+        return written if len(written) > 1 else written[0]
+    if not isinstance(out, Handle):
+        refuse_out("a function", out)
+    dtypes.check_cast(results.dtype, out.dtype, casting, "the result, to go into out,")
+    if results.ndim > out.ndim:
+        raise InvalidArgument(f"out has shape {out.shape}, and the result {results.shape}")
+    out[...] = results
+    return out
 
 
 def apply(
@@ -136,6 +170,9 @@ def axes_of(function: str, axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def refuse_out(function: str, out: object) -> None:
-    """Refuse to write a result that stays on the server."""
+    """Refuse to write a result that stays on the server into an array here."""
     if out is not None:
-        raise InvalidType(f"{function} of a RemoteTensor takes no out; use numpy() to download")
+        raise InvalidType(
+            f"{function} of a RemoteTensor with out needs a RemoteTensor there; in place of "
+            "`array += tensor`, write `array = array + tensor` or `array += tensor.numpy()`"
+        )

@@ -14,7 +14,7 @@ from ..graph.rows import Kind
 from ..graph.table import TABLE
 from ..tensor import dtypes, subscripts
 from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType
-from . import requests
+from . import requests, views
 from .arguments import as_operand, as_operands, executor_of
 from .dispatch import OVERRIDES, apply, axes_of, elementwise, in_place_of, integers, refuse_out
 
@@ -86,7 +86,7 @@ def transpose(a: Any, axes: Any = None) -> Any:
     """Reorder the axes; by default, reverse them."""
     a = as_operand(a, "the operand")
     order = axes_of("transpose", axes, a.ndim)
-    return apply("transpose", [a], order[::-1] if axes is None else order)
+    return views.transpose(a, order[::-1] if axes is None else order)
 
 
 @in_place_of(np.swapaxes)
@@ -109,17 +109,19 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
     count, known = math.prod(a.shape), -math.prod(sizes)
     if sizes.count(-1) == 1 and known > 0 and count % known == 0:
         sizes = tuple(count // known if size == -1 else size for size in sizes)
-    return apply("reshape", [a], sizes)
+    return views.reshape(a, sizes)
 
 
 @in_place_of(np.astype)
 def astype(x: Any, /, dtype: Any, *, copy: bool = True) -> Any:
-    """Convert to another type. `copy` does not matter, as a RemoteTensor never changes."""
+    """Convert to another type."""
     x, dtype = as_operand(x, "the operand"), dtypes.canonical(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         message = f"casting to {dtype} discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
-    return apply("identity", [x]) if dtype == x.dtype else apply("astype", [x], dtype=dtype)
+    if dtype != x.dtype:
+        return apply("astype", [x], dtype=dtype)
+    return views.copy(x) if copy else views.alias(x)
 
 
 def _reduced(result: Any, a: Operand, axes: Sequence[int], keepdims: bool) -> Any:
@@ -193,7 +195,7 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
         if (outside := indices[(indices < -size) | (indices >= size)]).size:
             raise InvalidIndex(f"take: index {outside[0]} is outside axis {axis}, of size {size}")
         if not indices.ndim:
-            return a[(*[slice(None)] * axis, int(indices))]
+            return a[(*[slice(None)] * axis, np.asarray(indices))]
         if indices.dtype.char in "LQ":
             indices = indices.astype(np.int64)
     return apply("take", [a, indices], [axis])

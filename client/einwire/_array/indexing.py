@@ -1,65 +1,182 @@
-"""NumPy's basic indexing, as a slice, any reversals, and a reshape."""
+"""All of NumPy's indexing: what a key picks, and reading it."""
 
+import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._transport.handle import Constant, Handle
-from ..tensor.errors import InvalidIndex, counted, quoted
-from .dispatch import apply
+from ..graph.rows import broadcast
+from ..tensor import dtypes
+from ..tensor.descriptor import row_major
+from ..tensor.errors import InvalidArgument, InvalidIndex, counted, quoted
+from . import views
+from .arguments import as_operand, executor_of
+from .dispatch import apply, elementwise
+
+
+class Picked(NamedTuple):
+    """A key, as a basic view and the arrays that then pick along some of that view's axes."""
+
+    ranges: list[range]
+    shape: tuple[int, ...]
+    # Integers by axis, the shape that they broadcast to, and where its axes go among the others.
+    arrays: dict[int, Any]
+    block: tuple[int, ...] = ()
+    place: int = 0
+
+    @property
+    def others(self) -> list[int]:
+        """The view's axes that no array picks along."""
+        return [axis for axis in range(len(self.shape)) if axis not in self.arrays]
 
 
 def index(tensor: Handle, key: Any) -> Any:
     """Return `tensor[key]`."""
-    numbers: list[int] = []
-    shape, backwards, starts = [], [], []
-    for item in _spelled_out(key if isinstance(key, tuple) else (key,), tensor.ndim):
+    items = items_of(key)
+    picked = pick(tensor.shape, items)
+    found = views.sliced(tensor, picked.ranges, picked.shape)
+    if picked.arrays:
+        return _gather(found, picked)
+    # As in NumPy, one element is a number of its own, and no view.
+    return found if picked.shape or any(item is ... for item in items) else views.copy(found)
+
+
+def _gather(view: Handle, picked: Picked) -> Any:
+    axes, others, place = list(picked.arrays), picked.others, picked.place
+    sizes = [picked.shape[axis] for axis in axes]
+    rest = [picked.shape[axis] for axis in others]
+    # A take checks one array itself.
+    if len(axes) > 1 or not isinstance(positions := picked.arrays[axes[0]], Handle):
+        positions = offsets(picked, dict(zip(axes, row_major(sizes), strict=True)))
+    if (order := [*others[:place], *axes, *others[place:]]) != sorted(order):
+        view = apply("transpose", [view], order)
+    if len(axes) > 1:
+        view = apply("reshape", [view], (*rest[:place], math.prod(sizes), *rest[place:]))
+    return apply("take", [view, positions], [place])
+
+
+def offsets(picked: Picked, strides: Any, start: int = 0) -> Any:
+    """Return the place of each element that the arrays pick, given their axes' strides."""
+    here, there = np.int64(start), None
+    for axis, array in picked.arrays.items():
+        size = picked.shape[axis]
+        if isinstance(array, Handle):
+            checked = apply("position", [array], [size])
+            term = (
+                checked if strides[axis] == 1 else elementwise("multiply", checked, strides[axis])
+            )
+            there = term if there is None else elementwise("add", there, term)
+            continue
+        if 0 not in picked.block and (outside := array[(array < -size) | (array >= size)]).size:
+            raise InvalidIndex(f"index {outside[0]} is outside axis {axis}, of size {size}")
+        here = here + array.astype(np.int64) % max(size, 1) * strides[axis]
+    if there is None:
+        return np.asarray(here).view(Constant)
+    return (
+        elementwise("add", there, np.asarray(here).view(Constant)) if here.ndim or here else there
+    )
+
+
+def items_of(key: Any) -> list[Any]:
+    """Split a key into slices, integers, None, an ellipsis, and arrays of integers or booleans."""
+    return [
+        item if item is None or item is ... or type(item) in (slice, int) else _converted(item)
+        for item in (key if isinstance(key, tuple) else (key,))
+    ]
+
+
+def _converted(item: Any) -> Any:
+    is_listed = isinstance(item, list | tuple | range)
+    if is_listed and executor_of(item):
+        return np.stack([_converted(each) for each in item])
+    if not (is_listed or isinstance(item, bool) or hasattr(item, "dtype")):
+        try:
+            return operator.index(item)
+        except TypeError:
+            pass
+    array = item if isinstance(item, Handle) else as_operand(item, "an index")
+    if is_listed and not math.prod(array.shape):
+        return np.zeros(array.shape, np.int64)
+    if array.dtype.kind not in "biu":
+        raise InvalidIndex(
+            "an index is made of integers, slices, None, an ellipsis, and arrays of integers or "
+            f"booleans, not {quoted(item)}"
+        )
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(array, Handle) and not dtypes.can_cast(array.dtype, dtypes.INT64):
+        return apply("astype", [array], dtype=dtypes.INT64)
+    return array
+
+
+def is_mask(item: Any) -> bool:
+    """Say whether an item of a key is an array of booleans."""
+    return hasattr(item, "dtype") and item.dtype.kind == "b"
+
+
+def pick(sizes: tuple[int, ...], items: list[Any]) -> Picked:
+    """Work out what a key picks. A mask on the server is waited for, to learn its count."""
+    spare = len(sizes) - sum([_axes_used(item) for item in items])
+    if spare < 0:
+        raise InvalidIndex(
+            f"{len(sizes) - spare} indices are too many for a tensor of "
+            f"{counted(len(sizes), 'axis', 'axes')}"
+        )
+    ranges: list[range] = []
+    shape: list[int] = []
+    arrays: dict[int, Any] = {}
+    # For each array and integer: its place in the key, and how many axes the view has before it.
+    advanced, has_ellipsis = [], False
+    for at, item in enumerate(items):
+        axis, whole = len(ranges), 0
         if item is None:
             shape.append(1)
-            continue
-        axis = len(numbers) // 3
-        picked = _picked(item, tensor.shape[axis], axis)
-        if isinstance(item, slice):
-            shape.append(len(picked))
-        if picked.step < 0 and len(picked) > 1:
-            backwards.append(axis)
-        starts.append(min(picked[0], picked[-1]) if picked else 0)
-        numbers += (0, len(picked), abs(picked.step) if len(picked) > 1 else 1)
-    # Where it starts is an input of the graph, so that a loop over rows has one graph and one plan.
-    result = apply("slice", [tensor], numbers, starts=starts)
-    for axis in backwards:
-        # Strides are never negative, so a reversal is a copy.
-        result = apply("take", [result, np.arange(result.shape[axis])[::-1].view(Constant)], [axis])
-    return result if result.shape == tuple(shape) else apply("reshape", [result], shape)
-
-
-def _spelled_out(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
-    """Replace the ellipsis, written or implied, by whole slices."""
-    dots = [at for at, item in enumerate(key) if item is ...]
-    used = sum(item is not None for item in key) - len(dots)
-    if len(dots) > 1:
-        raise InvalidIndex("an index may have only one ellipsis")
-    if used > rank:
-        raise InvalidIndex(
-            f"{used} indices are too many for a tensor of {counted(rank, 'axis', 'axes')}"
-        )
-    at = dots[0] if dots else len(key)
-    return (*key[:at], *[slice(None)] * (rank - used), *key[at + 1 :])
-
-
-def _picked(item: Any, size: int, axis: int) -> range:
+        elif type(item) is slice:
+            try:
+                ranges.append(range(sizes[axis])[item])
+            except (TypeError, ValueError) as error:
+                raise InvalidIndex(f"{quoted(item)} is not a valid slice: {error}") from None
+            shape.append(len(ranges[-1]))
+        elif type(item) is int:
+            if not -sizes[axis] <= item < sizes[axis]:
+                raise InvalidIndex(f"index {item} is outside axis {axis}, of size {sizes[axis]}")
+            ranges.append(range(sizes[axis])[item:][:1])
+            advanced.append((at, len(shape)))
+        elif item is ...:
+            if has_ellipsis:
+                raise InvalidIndex("an index may have only one ellipsis")
+            has_ellipsis, whole, spare = True, spare, 0
+        else:
+            whole = _axes_used(item)
+            found = _true_places(item, sizes[axis : axis + whole]) if is_mask(item) else [item]
+            arrays.update(enumerate(found, len(shape)))
+            advanced.append((at, len(shape)))
+            shape += [1] * (not whole)
+        if whole:
+            ranges += map(range, sizes[axis : axis + whole])
+            shape += sizes[axis : axis + whole]
+    if spare:
+        ranges += map(range, sizes[-spare:])
+        shape += sizes[-spare:]
+    if not arrays:
+        return Picked(ranges, tuple(shape), arrays)
     try:
-        if isinstance(item, slice):
-            return range(size)[item]
-        if isinstance(item, bool | np.bool_):
-            raise TypeError
-        position = operator.index(item)
-    except (TypeError, ValueError):
-        raise InvalidIndex(
-            f"a RemoteTensor takes integers, slices, None and an ellipsis as an index, not "
-            f"{quoted(item)}; use take() or where() for arrays"
-        ) from None
-    if not -size <= position < size:
-        raise InvalidIndex(f"index {position} is outside axis {axis}, of size {size}")
-    return range(position % size, position % size + 1)
+        block = broadcast("index", [array.shape for array in arrays.values()])
+    except InvalidArgument as error:
+        raise InvalidIndex(str(error)) from None
+    are_adjacent = advanced[-1][0] - advanced[0][0] < len(advanced)
+    return Picked(ranges, tuple(shape), arrays, block, advanced[0][1] if are_adjacent else 0)
+
+
+def _axes_used(item: Any) -> int:
+    if type(item) is slice or type(item) is int:
+        return 1
+    return 0 if item is None or item is ... else item.ndim if is_mask(item) else 1
+
+
+def _true_places(mask: Any, sizes: tuple[int, ...]) -> Any:
+    if any(given not in (0, due) for given, due in zip(mask.shape, sizes, strict=True)):
+        raise InvalidIndex(f"a mask of shape {mask.shape} does not match axes of sizes {sizes}")
+    return np.nonzero(mask if mask.ndim else mask.reshape(1))

@@ -10,7 +10,7 @@ from .._transport.handle import Handle
 from ..tensor import dtypes
 from ..tensor.dtypes import Array
 from ..tensor.errors import InvalidArgument, InvalidType
-from . import functions, indexing, requests
+from . import functions, indexing, requests, views, writing
 from .dispatch import OVERRIDES, elementwise
 
 
@@ -37,8 +37,15 @@ def _operators(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _operator(function), _operator(function, reflected=True)
 
 
+def _rebinding(name: str) -> Callable[..., Any]:
+    def method(self: Handle, other: Any) -> Any:
+        return writing.rebinding(self, getattr(self, f"__{name}__")(other))
+
+    return method
+
+
 class RemoteTensor(Handle):
-    """An array that stays on the server, and never changes.
+    """An array that stays on the server.
 
     Operators and NumPy's functions on it are queued, and give new RemoteTensors. It is freed when
     it is collected, or when its client closes.
@@ -52,7 +59,7 @@ class RemoteTensor(Handle):
 
     def free(self) -> None:
         """Release the tensor, once the work already queued on it is done."""
-        self._free()
+        views.free(self)
 
     def _download(self, timeout: float | None = None, *, progress: bool = False) -> Array:
         call = requests.identity(self)
@@ -117,7 +124,13 @@ class RemoteTensor(Handle):
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __getitem__ = indexing.index
+    __getitem__, __setitem__ = indexing.index, writing.assign
+    __iadd__, __isub__, __imul__, __itruediv__, __ifloordiv__, __imod__ = map(
+        _rebinding, ("add", "sub", "mul", "truediv", "floordiv", "mod")
+    )
+    __ipow__, __imatmul__, __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = map(
+        _rebinding, ("pow", "matmul", "and", "or", "xor", "lshift", "rshift")
+    )
 
     def __pow__(self, exponent: Any) -> Any:
         # NumPy's operator takes these short cuts, which differ from power in type and at infinity.
@@ -176,7 +189,7 @@ class RemoteTensor(Handle):
 
     def __copy__(self) -> Self:
         """Return another handle on the same elements, which can be freed on its own."""
-        copy: Self = functions.astype(self, self.dtype)
+        copy: Self = views.copy(self)
         return copy
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -188,7 +201,7 @@ class RemoteTensor(Handle):
         )
 
     def __repr__(self) -> str:
-        freed = "" if self._id else ", freed"
+        freed = "" if self._value or self._view else ", freed"
         return f"RemoteTensor(shape={self.shape}, dtype={dtypes.name(self.dtype)}{freed})"
 
 

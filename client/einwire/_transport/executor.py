@@ -22,14 +22,14 @@ from .connection import Connection
 from .endpoint import Endpoint
 from .gate import gate
 from .handle import Constant, Handle
-from .recording import FULL_BYTES, Caller, Given, Recorded, Terms
+from .recording import Caller, Given, Recorded, Terms
 from .request import Request
-from .session import Session
+from .session import Session, Value
 from .waiting import Deadline
 
 # What gRPC's threads take to wind up the calls that were just closed.
 _SETTLE_S = 0.02
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class _ThreadCaller(threading.local):
@@ -55,6 +55,8 @@ class Executor:
         # This process's, once a tensor is kept. A forked child starts another.
         self._sessions: list[Session] = []
         self._lock = threading.Lock()
+        # Held while a tensor is written, and while a view of one is made.
+        self.writing = threading.RLock()
         self.close = weakref.finalize(self, _close, self._sessions, self.connection)
         _executors.add(self)
 
@@ -79,16 +81,24 @@ class Executor:
             session.drain(deadline)
         return deadline
 
-    def sync(self, deadline: Deadline, reading: Sequence[Any] | None = None) -> None:
+    def sync(self, deadline: Deadline, reading: Sequence[Value] | None = None) -> None:
         """Wait for queued work, cancelling the caller's if cut short, and raise its failure.
 
-        Of other callers' failures, raise any; or if `reading` operands, those that spoiled one.
+        Of other callers' failures, raise any; or if `reading` values, those that spoiled one.
         """
         for session in self._sessions:
+            caller = self._caller()
             if reading is None or session.unfinished:
-                session.drain(deadline, self.present.caller)
-            ours = reading and [x._id for x in reading if getattr(x, "_session", None) is session]
-            session.raise_failure(self.present.caller, ours)
+                session.drain(deadline, caller)
+            ours = reading and [value.number for value in reading if value.session is session]
+            session.raise_failure(caller, ours)  # type: ignore[arg-type]
+
+    def _caller(self) -> Caller:
+        caller: Caller = self.present.caller
+        if doubt := caller.doubt:
+            caller.doubt = None
+            doubt()
+        return caller
 
     def submit(
         self,
@@ -109,73 +119,93 @@ class Executor:
             array = self._download(request, operands, out, self.deadline(timeout), progress)
             return array if array.ndim or out is not None else array[()]
 
-        timeout_s = self._seconds(timeout)
+        timeout_s, caller = self._seconds(timeout), self._caller()
         session = self._sessions[0] if self._sessions else self._session()
         # Made first, so that a call which is interrupted once the server has the result frees it.
-        tensors = [self.tensor_class(self, session, x) for x in request.operation.results]
-        is_long = request.upload_bytes > FULL_BYTES or request.header_bytes > FULL_BYTES // 2
-        if (is_long or name or progress) and len(tensors) == 1:
-            self._keep_now(request, operands, tensors[0], name, Deadline(timeout_s), progress)
+        tensors, results = [], []
+        for descriptor in request.operation.results:
+            tensors.append(self.tensor_class(self, value := session.new_value(), descriptor))
+            results.append(value.number)
+        del value
+        if request.fits_queue and not (name or progress):
+            # Values are held until they are in the queue, even if another thread writes meanwhile.
+            keys, held = list[int | Given](), []
+            for operand, packing in zip(operands, request.packings):  # noqa: B905
+                if packing:
+                    keys.append(self._snapshot(operand, packing))
+                    continue
+                read = operand._value
+                if read is None or read.session is not session:
+                    (read,) = self._values([operand], operands)
+                keys.append(read.number if read.session is session else Given(_reference(read)))
+                held.append(read)
+            terms = caller, timeout_s if request.may_cancel else None, request.may_cancel
+            if terms != caller.terms:
+                caller.terms = Terms(*terms)
+            recorded = Recorded(request, keys, results, starts, caller.terms, _site())
+            session.enqueue(recorded, timeout_s)
         else:
-            keys = [
-                x._id
-                if packing is None and x._session is session and x._id
-                else self._given(x, packing, operands)
-                for x, packing in zip(operands, request.packings, strict=True)
-            ]
-            # A put holds the only copy of its snapshot, so nothing stops it.
-            computes = request.has_handles or request.operation.name != "identity"
-            terms = Terms(self.present.caller, timeout_s if computes else None, computes)
-            results = [tensor._id for tensor in tensors]
-            session.enqueue(Recorded(request, keys, results, starts, terms, _site()), timeout_s)
+            self._keep_now(request, operands, tensors[0], name, Deadline(timeout_s), progress)
         if request.restore:
-            back = table.check(
-                "transpose", request.operation.results, rows.Parameters(request.restore)
-            )
+            order = rows.Parameters(request.restore)
+            back = table.check("transpose", request.operation.results, order)
             return self.submit(Request(back, [None]), tensors)
         return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
-    def _given(self, operand: Any, packing: arrays.Packing | None, among: Sequence[Any]) -> Given:
-        if packing is None:
-            return Given(self.reference(operand, among))
-        tensor = Tensor(data=b"".join(arrays.pieces(operand, packing)))
+    def _snapshot(self, array: Array, packing: arrays.Packing) -> Given:
+        tensor = Tensor(data=b"".join(arrays.pieces(array, packing)))
         if packing.axes:
             tensor.spec.CopyFrom(messages.encode_descriptor(packing.descriptor))
-        if not isinstance(operand, Constant):
+        if not isinstance(array, Constant):
             self.connection.count(sent=packing.byte_count)
         return Given(tensor)
 
-    def reference(self, handle: Handle, among: Sequence[Any]) -> Tensor:
-        """Return the message that stands for an operand on the server, in any of its sessions."""
-        if handle._executor is not self:
-            raise InvalidArgument(
-                "an operand belongs to another client; download it with numpy(), or share it "
-                "with put(name=...) and open()"
-            )
-        if not handle._id:
-            raise NotFound(f"operand {[*map(id, among)].index(id(handle))} has been freed")
-        return Tensor(handle={"session": handle._session.id, "id": handle._id})
+    def _values(self, operands: Sequence[Any], among: Sequence[Any] = ()) -> list[Value]:
+        """Return the present value of each operand that is on the server."""
+        values = []
+        for handle in (operand for operand in operands if isinstance(operand, Handle)):
+            if handle._executor is not self:
+                raise InvalidArgument(
+                    "an operand belongs to another client; download it with numpy(), or share it "
+                    "with put(name=...) and open()"
+                )
+            if (value := handle._present_value()) is None:
+                number = [*map(id, among or operands)].index(id(handle))
+                raise NotFound(f"operand {number} has been freed")
+            values.append(value)
+        return values
 
-    def _batch(self, request: Request, operands: Sequence[Any]) -> pb.Batch:
-        return request.batch(self.reference(x, operands) for x in operands if isinstance(x, Handle))
+    def explain(self, request: Request, operands: Sequence[Any], deadline: Deadline) -> Any:
+        """Ask for a request's plan. An operand may be a descriptor."""
+        if values := self._values(operands):
+            self.catch_up(deadline)
+        references = map(_reference, values)
+        (operation,) = request.batch(
+            next(references)
+            if isinstance(x, Handle)
+            else Tensor(spec=messages.encode_descriptor(x))
+            for x in operands
+            if isinstance(x, Handle | Descriptor)
+        ).operations
+        return self.connection.ask("Explain", pb.ExplainRequest(operation=operation), deadline)
 
     def _keep_now(
         self,
         request: Request,
         operands: Sequence[Any],
-        tensor: Handle,
+        tensor: Any,
         name: str | None,
         deadline: Deadline,
         progress: bool,
     ) -> None:
-        batch = self._batch(request, operands)
-        batch.session = tensor._session.id
-        batch.operations[0].keep_as, batch.operations[0].store_as = tensor._id, name or ""
+        batch = request.batch(map(_reference, _held := self._values(operands)))
+        batch.session, batch.operations[0].store_as = tensor._value.session.id, name or ""
+        batch.operations[0].keep_as = tensor._value.number
         try:
             self.catch_up(deadline)
             self._exchange(batch.SerializeToString(), request, operands, None, deadline, progress)
         except BaseException:
-            tensor._free()
+            tensor._value = None
             raise
 
     def _download(
@@ -186,31 +216,35 @@ class Executor:
         deadline: Deadline,
         progress: bool,
     ) -> Any:
-        if request.has_handles:
-            batch = self._batch(request, operands).SerializeToString()
-            self.sync(deadline, operands)
-        else:
-            batch = request.encoded
+        values = self._values(operands) if request.has_handles else []
         try:
-            return self._exchange(batch, request, operands, out, deadline, progress)
-        except ResourceExhausted:
-            if not self._sessions:
-                raise
-        # It may need the memory of frees that were still in the queue.
-        return self._exchange(batch, request, operands, out, self.catch_up(deadline), progress)
+            if values:
+                batch = request.batch(map(_reference, values)).SerializeToString()
+                self.sync(deadline, values)
+            else:
+                batch = request.encoded
+            try:
+                return self._exchange(batch, request, operands, out, deadline, progress)
+            except ResourceExhausted:
+                if not self._sessions:
+                    raise
+            # It may need the memory of frees that were still in the queue.
+            return self._exchange(batch, request, operands, out, self.catch_up(deadline), progress)
+        finally:
+            # An error's traceback must not keep what the user frees.
+            values.clear()
 
     def open(self, name: str, deadline: Deadline) -> Any:
         """Return a handle of this session's on a named tensor."""
         session = self._session()
-        tensor = self.tensor_class(self, session, Descriptor("bool", ()))
+        value = session.new_value()
         alias = {"function": "identity", "operands": [{"name": name}]}
-        batch = pb.Batch(session=session.id, operations=[{"apply": alias, "keep_as": tensor._id}])
+        batch = pb.Batch(session=session.id, operations=[{"apply": alias, "keep_as": value.number}])
         self.catch_up(deadline)
         with gate, self.connection.lend_stream(deadline) as stream:
             stream.send(batch.SerializeToString())
             found = messages.decode_descriptor(stream.result().tensor.spec, name)
-        tensor._descriptor = type_of(found.dtype, found.sizes)
-        return tensor
+        return self.tensor_class(self, value, type_of(found.dtype, found.sizes))
 
     def _exchange(
         self,
@@ -251,10 +285,16 @@ class Executor:
         return array
 
 
+def _reference(value: Value) -> Tensor:
+    tensor = Tensor()
+    tensor.handle.session, tensor.handle.id = value.session.id, value.number
+    return tensor
+
+
 def _site() -> tuple[CodeType, int]:
     """Return the place outside this package that made the current call."""
     frame = sys._getframe(3)
-    while frame.f_code.co_filename.startswith(_PACKAGE_FOLDER) and frame.f_back:
+    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 
@@ -296,7 +336,7 @@ def _after_fork_in_child() -> None:
     _paused.clear()
     waiting.idle_threads.clear()
     for executor in _executors:
-        executor._lock = threading.Lock()
+        executor._lock, executor.writing = threading.Lock(), threading.RLock()
         _inherited.extend(executor._sessions)
         executor._sessions.clear()
     _fork_lock.release()

@@ -1,4 +1,4 @@
-"""A reference to a tensor on the server. `RemoteTensor` adds NumPy's interface to it."""
+"""A name for a value on the server. `RemoteTensor` adds NumPy's interface to it."""
 
 from typing import Any, TypeAlias
 
@@ -6,18 +6,21 @@ import numpy as np
 
 from ..tensor.descriptor import Descriptor
 from ..tensor.dtypes import Array, DType
-from .session import Session
+from .session import Value
 
 
 class Handle:
-    """A tensor's place in a session, and its shape and type."""
+    """A tensor's present value, and its shape and type."""
 
-    __slots__ = ("__weakref__", "_descriptor", "_executor", "_id", "_session")
+    __slots__ = ("__weakref__", "_descriptor", "_executor", "_value", "_view", "_views")
 
-    def __init__(self, executor: Any, session: Session, descriptor: Descriptor) -> None:
-        self._executor, self._session, self._descriptor = executor, session, descriptor
-        # 0 once it is freed.
-        self._id = session.claim(self)
+    def __init__(self, executor: Any, value: Value | None, descriptor: Descriptor) -> None:
+        self._executor, self._descriptor = executor, descriptor
+        # None once it is freed; or, in a view, until it is next used after a write.
+        self._value = value
+        # What it is a view of, and its own views. See `_array/views.py`.
+        self._view: Any = None
+        self._views: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,9 +37,10 @@ class Handle:
         """The number of axes."""
         return len(self._descriptor.sizes)
 
-    def _free(self) -> None:
-        number, self._id = self._id, 0
-        self._session.free(number)
+    def _present_value(self) -> Value | None:
+        """Return its value, or None if it has been freed."""
+        value: Value | None = self._value or (self._view and self._view.read_again(self))
+        return value
 
 
 class Constant(np.ndarray[Any, Any]):

@@ -1,7 +1,7 @@
 """What a program has queued, cut into graphs, and those graphs as batches."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from .request import Request
 _FEWEST_NODES = 64
 _MOST_NODES = limits.GRAPH_NODES // 2
 # A graph or a batch ends once it has this much. Its last part may add as much again, and more.
-FULL_BYTES = 1 << 20
+_FULL_BYTES = 1 << 20
 _FREE_BYTES = 10
 _GRAPHS_KEPT = 256
 
@@ -26,9 +26,13 @@ _GRAPHS_KEPT = 256
 class Caller:
     """A thread, or an asyncio task. It owns the work that it queues, and that work's failure."""
 
-    # Where its contractions report, in a list that the tasks of one client share.
     def __init__(self, last_run: list[pb.Run | None]) -> None:
+        # Where its contractions report, in a list that the tasks of one client share.
         self.last_run = last_run
+        # Those of its latest operation.
+        self.terms = Terms(self, None, may_cancel=True)
+        # What to look into once its present statement is over.
+        self.doubt: Callable[[], None] | None = None
 
 
 class Given:
@@ -82,7 +86,7 @@ class Stretch:
             return False
         first = self.operations[0]
         has_come_round = count >= _FEWEST_NODES and coming.site == first.site
-        return has_come_round or count >= _MOST_NODES or coming.terms != first.terms
+        return has_come_round or count >= _MOST_NODES or coming.terms is not first.terms
 
 
 class Recording:
@@ -95,14 +99,14 @@ class Recording:
 
     def add(self, operation: Recorded) -> None:
         """Add an operation. A graph that has too many operands also has too many bytes."""
-        if self.open.byte_count >= FULL_BYTES or self.open.ends_before(operation):
+        if self.open.byte_count >= _FULL_BYTES or self.open.ends_before(operation):
             self.cut()
         self.open.operations.append(operation)
-        self.open.byte_count += operation.request.header_bytes + operation.request.upload_bytes
+        self.open.byte_count += operation.request.byte_count
 
     def free(self, number: int) -> None:
         """Add a free."""
-        if self.open.byte_count >= 2 * FULL_BYTES:
+        if self.open.byte_count >= 2 * _FULL_BYTES:
             self.cut()
         self.open.frees.append(number)
         self.open.byte_count += _FREE_BYTES
@@ -117,7 +121,7 @@ class Recording:
         """Give up the stretches that have ended, as many at a time as suit one message."""
         while self._ended:
             sizes = itertools.accumulate(stretch.byte_count for stretch in self._ended)
-            count = max(sum(size <= 2 * FULL_BYTES for size in sizes), 1)
+            count = max(sum(size <= 2 * _FULL_BYTES for size in sizes), 1)
             taken, self._ended = self._ended[:count], self._ended[count:]
             yield taken
 

@@ -17,6 +17,9 @@ from ..v1.tensor_pb2 import Tensor
 from ..wire import arrays, graphs, messages, subbyte
 from ..wire.frames import Bytes
 
+# An operation with no more data than this is copied into the queue; a larger one is sent at once.
+_QUEUED_BYTES = 1 << 20
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -46,8 +49,14 @@ class Request:
         self.operation, self.packings, self.restore = operation, packings, restore
         self.has_handles = None in packings
         self.upload_bytes = sum(packing.byte_count for packing in packings if packing)
-        # More than its message takes, apart from that data.
-        self.header_bytes = sum(100 + 24 * len(operand.sizes) for operand in operation.operands)
+        # More than its message takes, with that data.
+        header_bytes = sum(100 + 24 * len(operand.sizes) for operand in operation.operands)
+        self.byte_count = header_bytes + self.upload_bytes
+        is_short = self.upload_bytes <= _QUEUED_BYTES and header_bytes <= _QUEUED_BYTES // 2
+        # Only a graph can keep several results.
+        self.fits_queue = is_short or len(operation.results) > 1
+        # A put holds the only copy of its snapshot, so nothing stops it.
+        self.may_cancel = self.has_handles or operation.name != "identity"
 
     def batch(self, handles: Iterable[Tensor] = ()) -> pb.Batch:
         """Return a batch of this alone. The data of the operands that are here will follow it."""

@@ -12,7 +12,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..tensor.errors import Cancelled, DeadlineExceeded, Error, Unavailable
 from ..v1 import resident_pb2
@@ -32,11 +32,16 @@ _HOLD_CHECK_S = 1.0
 _END_TIMEOUT_S = 2.0
 
 
-class _Claim(weakref.ref[Any]):
-    """Goes into the queue when its handle dies. A finaliser in Python could swallow Ctrl-C."""
+class Value:
+    """An id in a session, under which the server holds a tensor while this object lives."""
 
-    __slots__ = ("number",)
+    __slots__ = ("__weakref__", "number", "session")
     number: int
+    session: "Session"
+
+
+# Goes into the queue when its value dies. A finaliser in Python could swallow Ctrl-C.
+_Claim: TypeAlias = weakref.ref[Value]
 
 
 class _Wait(NamedTuple):
@@ -60,9 +65,9 @@ class Session:
         self._connection = connection
         self._next_id, self._next_sequence = itertools.count(1), itertools.count(1)
         self._queue: queue.SimpleQueue[Recorded | _Claim | _Wait] = queue.SimpleQueue()
-        self._queued_bytes = 0
+        self._put, self._queued_bytes = self._queue.put, 0
         self._hurry: Box = queue.SimpleQueue()
-        self._claims: dict[int, _Claim] = {}
+        self._claims: dict[_Claim, int] = {}
         # By the id of its first result, each operation that the server has not answered for.
         self.unfinished: dict[int, Terms] = {}
         # Each caller's first failure since it last heard of one, and the handles that any spoiled.
@@ -76,25 +81,20 @@ class Session:
         self._hold: Any = None
         later(self._serve)
 
-    def claim(self, handle: object) -> int:
-        """Return a new id, which is freed when `handle` is collected."""
-        claim = _Claim(handle, self._queue.put)
-        claim.number = number = next(self._next_id)
-        self._claims[number] = claim
-        return number
-
-    def free(self, number: int) -> None:
-        """Queue a free now. In a forked child, a parent's queue is never read."""
-        if claim := self._claims.get(number):
-            self._queue.put(claim)
+    def new_value(self) -> Value:
+        """Return a value with a new id. In a forked child, a parent's queue is never read."""
+        value = Value()
+        value.session = self
+        value.number = self._claims[weakref.ref(value, self._put)] = next(self._next_id)
+        return value
 
     def enqueue(self, operation: Recorded, timeout_s: float | None) -> None:
         """Queue an operation, after waiting for the server to catch up if the queue is full."""
         if self._queue.qsize() >= _MOST_QUEUED or self._queued_bytes >= _MOST_QUEUED_BYTES:
             self._wait(Deadline(timeout_s), "is still running", until_done=False)
-        self._queued_bytes += operation.request.upload_bytes + operation.request.header_bytes
+        self._queued_bytes += operation.request.byte_count
         self.unfinished[operation.results[0]] = operation.terms
-        self._queue.put(operation)
+        self._put(operation)
 
     def drain(self, deadline: Deadline, cancelling: Caller | None = None) -> None:
         """Wait until everything queued so far has run. If cut short, cancel one caller's part."""
@@ -171,9 +171,8 @@ class Session:
         for item in items:
             if isinstance(item, Recorded):
                 record.add(item)
-            elif isinstance(item, _Claim):
-                if self._claims.pop(item.number, None):
-                    record.free(item.number)
+            elif isinstance(item, weakref.ref):
+                record.free(self._claims.pop(item))
             elif item.until_done:
                 record.cut()
                 waits.append(item)

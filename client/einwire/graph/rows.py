@@ -19,6 +19,8 @@ class Kind(enum.Enum):
 
     VIEW = enum.auto()
     COPY = enum.auto()
+    # A copy of its first operand with a part replaced; made in place if nothing else holds that.
+    WRITE = enum.auto()
     ELEMENTWISE = enum.auto()
     REDUCTION = enum.auto()
     CONTRACTION = enum.auto()

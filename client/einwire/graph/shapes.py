@@ -3,9 +3,10 @@
 import math
 
 from ..tensor import dtypes
+from ..tensor.descriptor import Descriptor, check_addressable, reach
 from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType, quoted
 from ..tensor.promotion import common_type, loop_types
-from .rows import Kind, Operation, Results, Row, check_axes
+from .rows import Kind, Operation, Results, Row, Shape, broadcast, check_axes
 
 
 def _astype(call: Operation) -> Results:
@@ -69,10 +70,7 @@ def _only_axis(call: Operation) -> int:
 
 def _take(call: Operation) -> Results:
     (source, indices), axis = call.operands, _only_axis(call)
-    if indices.dtype.kind not in "biu" or not dtypes.can_cast(indices.dtype, dtypes.INT64):
-        raise InvalidType(
-            f"take: indices must fit int64, and cannot be {dtypes.name(indices.dtype)}"
-        )
+    _check_indices(call, indices)
     if source.sizes[axis] == 0 and 0 not in indices.sizes:
         raise InvalidIndex(f"take: axis {axis} is empty")
     return [(source.dtype, (*source.sizes[:axis], *indices.sizes, *source.sizes[axis + 1 :]))]
@@ -95,7 +93,49 @@ def _concatenate(call: Operation) -> Results:
     return [(dtype, (*first[:axis], length, *first[axis + 1 :]))]
 
 
+def _window(call: Operation, numbers: tuple[int, ...], offset: int) -> Shape:
+    """Check sizes, and then as many strides, against the first operand as if it were row-major."""
+    source, rank = call.operands[0], len(numbers) // 2
+    window = Descriptor(source.dtype, numbers[:rank], numbers[rank:])
+    if offset < 0 or (reach(window) and offset + reach(window) > math.prod(source.sizes)):
+        raise InvalidIndex(f"{call.name}: the window reaches outside shape {source.sizes}")
+    return window.sizes
+
+
+def _strided(call: Operation) -> Results:
+    offset, *numbers = call.attributes.integers or (-1,)
+    return [(call.operands[0].dtype, _window(call, tuple(numbers), offset))]
+
+
+def _check_indices(call: Operation, indices: Descriptor) -> None:
+    if indices.dtype.kind not in "biu" or not dtypes.can_cast(indices.dtype, dtypes.INT64):
+        raise InvalidType(
+            f"{call.name}: indices must fit int64, and cannot be {dtypes.name(indices.dtype)}"
+        )
+
+
+def _position(call: Operation) -> Results:
+    _check_indices(call, call.operands[0])
+    if len(call.attributes.integers) != 1 or call.attributes.integers[0] < 0:
+        raise InvalidArgument("position takes one parameter, the size of an axis")
+    return [(dtypes.INT64, call.operands[0].sizes)]
+
+
+def _assign(call: Operation) -> Results:
+    whole, offsets, values = call.operands
+    _check_indices(call, offsets)
+    shape = offsets.sizes + _window(call, call.attributes.integers, 0)
+    check_addressable(Descriptor(dtypes.INT64, shape), "what is written")
+    if values.dtype != whole.dtype or broadcast("assign", [shape, values.sizes]) != shape:
+        raise InvalidArgument(f"assign: {values} cannot fill {whole.dtype} of shape {shape}")
+    return _identity(call)
+
+
 ROWS = {
+    "strided": Row(Kind.VIEW, 1, _strided),
+    "copy": Row(Kind.COPY, 1, _identity),
+    "position": Row(Kind.COPY, 1, _position),
+    "assign": Row(Kind.WRITE, 3, _assign),
     "astype": Row(Kind.COPY, 1, _astype),
     "max": Row(Kind.REDUCTION, 1, _extremum),
     "min": Row(Kind.REDUCTION, 1, _extremum),

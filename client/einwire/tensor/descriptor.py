@@ -87,6 +87,30 @@ def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
     return tuple(strides)
 
 
+@functools.lru_cache(maxsize=1024)
+def reshaped_strides(
+    sizes: tuple[int, ...], strides: tuple[int, ...], new_sizes: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    """Return strides that read the same elements in a new shape, or None if no strides can."""
+    if 0 in sizes:
+        return row_major(new_sizes)
+    # Runs of axes that act as one, outermost first: each its length and its stride.
+    runs: list[tuple[int, int]] = []
+    for size, stride in zip(sizes, strides, strict=True):
+        if size > 1:
+            runs.append(
+                (size * (runs.pop()[0] if runs and runs[-1][1] == size * stride else 1), stride)
+            )
+    new_strides = []
+    for size in reversed(new_sizes):
+        length, stride = runs.pop() if size > 1 else (1, 0)
+        if length % size:
+            return None
+        new_strides.append(stride)
+        runs += [(length // size, stride * size)] * (length > size)
+    return tuple(new_strides[::-1])
+
+
 def strides_of(descriptor: Descriptor) -> tuple[int, ...]:
     """Return the strides, given or implied."""
     return row_major(descriptor.sizes) if descriptor.strides is None else descriptor.strides

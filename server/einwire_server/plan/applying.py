@@ -3,17 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from einwire.graph.rows import Kind
 from einwire.tensor import dtypes, promotion
-from einwire.tensor.descriptor import Descriptor, memory_bytes, row_major, strides_of
+from einwire.tensor.descriptor import (
+    Descriptor,
+    memory_bytes,
+    reach,
+    reshaped_strides,
+    row_major,
+    strides_of,
+)
 from einwire.tensor.dtypes import DType
 
 from . import library, recipes, support
 from .engine import Engine
-from .layout import Tensor, dense
-from .lower import take
+from .layout import Tensor, coalesce, dense
+from .layout import axis as merged_axis
+from .lower import scatter, take
 from .lower.lowering import Lowering
 from .lower.schedule import Route, follow, schedule
 from .problem import Applied
@@ -133,15 +139,60 @@ class _Planner:
 
     def _reshape(self) -> Route:
         source = self._operands[0]
-        # NumPy knows when strides can express a reshape. No element of this stand-in is touched.
-        stand_in = np.lib.stride_tricks.as_strided(
-            np.empty(1, np.uint8), source.sizes, strides_of(source)
-        )
-        try:
-            strides = stand_in.reshape(self._shape, copy=False).strides
-        except ValueError:
+        strides = reshaped_strides(source.sizes, strides_of(source), self._shape)
+        if strides is None:
             return self._as_result(self._row_major(0, self._dtype))
         return self._operand(0, self._modes, Descriptor(source.dtype, self._shape, strides))
+
+    def _strided(self) -> Route:
+        offset, strides = self._parameters[0], self._parameters[1 + len(self._shape) :]
+        route, layout = (
+            self._row_major(0, self._dtype),
+            Descriptor(self._dtype, self._shape, strides),
+        )
+        view = self._operand(0, self._modes, layout, offset).tensor
+        return route._replace(tensor=view._replace(buffer=route.tensor.buffer))
+
+    def _duplicate(self) -> Route:
+        return self._copy(self._identity(), self._output, self._dtype)
+
+    def _position(self) -> Route:
+        size = follow(self._lowering.fill((), dtypes.INT64, self._parameters[0]))
+        return self._loop(Op.MAP, [self._identity(), size], [dtypes.INT64] * 3)
+
+    def _assign(self) -> Route:
+        whole = self._identity()
+        if not self._problem.may_overwrite or whole.tensor.strides != dense(
+            self._output, self._sizes
+        ):
+            whole = self._duplicate()
+        _, listing, given = self._operands
+        rank = len(self._parameters) // 2
+        lengths, steps = self._parameters[:rank], self._parameters[rank:]
+        if 0 in (*listing.sizes, *lengths):
+            return whole
+        block, window = self._new_modes(listing.sizes), self._new_modes(lengths)
+        span = math.prod(self._shape) - reach(Descriptor(self._dtype, lengths, steps)) + 1
+        listed, along = self._new_modes([math.prod(listing.sizes), span])
+
+        def flattened(route: Route, inner: Sequence[int], dtype: DType) -> Route:
+            """Merge the axes along which offsets are listed, by a copy if need be."""
+            if route.tensor.dtype != dtype or len(coalesce(block, [route.tensor], self._sizes)) > 1:
+                kept = (mode for mode in inner if mode in route.tensor.strides)
+                route = self._copy(route, (*self._varying(block), *kept), dtype)
+            strides = {mode: x for mode, x in route.tensor.strides.items() if mode in inner}
+            strides[listed] = merged_axis(route.tensor, block, self._sizes)[1]
+            return route._replace(tensor=route.tensor._replace(strides=strides))
+
+        offsets = flattened(self._operand(1, block), (), dtypes.INT64)
+        modes = (*block, *window)[len(block) + rank - len(given.sizes) :]
+        values = flattened(self._operand(2, modes), window, self._dtype)
+        target = whole.tensor._replace(strides={along: 1, **dict(zip(window, steps, strict=True))})
+        shape = listed, self._varying(window), along
+        stage = scatter.stage(
+            offsets.tensor, values.tensor, target, shape, self._sizes, self._engine
+        )
+        return follow((whole.tensor, (stage,)), whole, offsets, values)
 
     def _elementwise(self) -> Route:
         *loop_types, output = promotion.loop_types(
@@ -224,4 +275,8 @@ _ROUTES: dict[str, Callable[[_Planner], Route]] = {
     "min": _Planner._extremum,
     "concatenate": _Planner._concatenate,
     "take": _Planner._take,
+    "strided": _Planner._strided,
+    "copy": _Planner._duplicate,
+    "position": _Planner._position,
+    "assign": _Planner._assign,
 }

@@ -96,7 +96,8 @@ def _size(operation: Operation) -> float:
         workspace = operation.row.workspace(operation)
         return max(size, math.prod(workspace.batch) * workspace.item_work // 4)
     if kind is not Kind.CONTRACTION:
-        return size
+        # What is written in place could not be run again.
+        return math.inf if kind is Kind.WRITE else size
     return math.inf if asked.memory_limit_bytes else max(size, math.prod(asked.equation.sizes) // 4)
 
 

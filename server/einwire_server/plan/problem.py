@@ -47,14 +47,20 @@ class Applied:
     operands: tuple[Descriptor, ...]
     # Whether the results stay on the server, where they may be views with any strides.
     kept: bool
+    # Whether nothing else holds the first operand, so that an assignment may write to it.
+    may_overwrite: bool = False
 
 
 def problem_of(
-    operation: Operation, layouts: tuple[Descriptor, ...], *, kept: bool
+    operation: Operation,
+    layouts: tuple[Descriptor, ...],
+    *,
+    kept: bool,
+    may_overwrite: bool = False,
 ) -> Problem | Applied:
     """Return what to plan for an operation whose operands lie like this."""
     if operation.row.kind is not Kind.CONTRACTION:
-        return Applied(operation, layouts, kept)
+        return Applied(operation, layouts, kept, may_overwrite)
     equation, precision, _, optimize, update, _ = operation.attributes
     return Problem(equation, layouts, precision, operation.any_layout, optimize, update)
 

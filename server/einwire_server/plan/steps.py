@@ -34,7 +34,7 @@ class View(NamedTuple):
 
 
 class Op(enum.Enum):
-    """What a step does. Except in GEMM, TAKE and CALL, a step's sources have equal sizes."""
+    """What a step does. Sources have equal sizes, except in GEMM, TAKE, SCATTER and CALL."""
 
     # target = alpha
     FILL = "fill"
@@ -46,6 +46,8 @@ class Op(enum.Enum):
     MAP = "map"
     # target[i, j, k] = source[i, indices[j], k], the indices being the second source
     TAKE = "take"
+    # target[offsets[j]] = values[j], those being the sources. Of equal offsets the last counts.
+    SCATTER = "scatter"
     # target = alpha * source, plus the second source if there is one
     SCALE = "scale"
     # target = the product of one or two sources, summed over the last axes, which target lacks;

@@ -1,6 +1,8 @@
 """Running a whole graph, a part at a time. A failure spoils only the values that depend on it."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from einwire.graph.graph import Graph, room_to_move
@@ -11,7 +13,7 @@ from ..plan.chains import Part
 from ..plan.steps import Plan
 from .control import Control
 from .failures import Failure, InheritedFailure, failure_of
-from .residents import Source
+from .residents import Resident, Source
 from .runner import Output, Runner
 
 
@@ -28,6 +30,14 @@ def program_of(graph: Graph) -> Program:
     """Get a graph ready to be called."""
     most_starts = [most for operation, _ in graph.nodes for most in room_to_move(operation)]
     return Program(graph, chains.parts(graph), most_starts)
+
+
+def _holders(tensors: dict[int, Any], number: int) -> tuple[int, int]:
+    """Count the references to a tensor and to its memory: handles, names, views and calls."""
+    return sys.getrefcount(tensors[number]), sys.getrefcount(tensors[number].memory)
+
+
+_ALONE = _holders({0: SimpleNamespace(memory=object())}, 0)
 
 
 class GraphRun:
@@ -70,14 +80,29 @@ class GraphRun:
         self.failures[part.nodes[0]] = failure, bool(inherited)
         return [inherited or failure.within(part.graph.nodes[0].operation.name)] * len(part.outputs)
 
+    def _is_last_use(self, part: Part) -> bool:
+        """Say whether nothing could read a part's first input once the part has run."""
+        first, *others = part.inputs
+        if (
+            first in others
+            or first not in part.spent
+            or not isinstance(self.values[first], Resident)
+        ):
+            return False
+        return _holders(self.values, first) == _ALONE
+
     def _compute(self, part: Part) -> Sequence[Source]:
+        is_write = part.graph.nodes[0].operation.row.kind is Kind.WRITE
+        in_place = is_write and self._is_last_use(part)
         sources: list[Any] = [self.values[value] for value in part.inputs]
         control = self._start_clock()
         control.check()
         for source in sources:
             if isinstance(source, Failure):
                 raise InheritedFailure(source)
-        job = self._runner.jobs.prepare(part.graph, sources, control, kept=True)
+        job = self._runner.jobs.prepare(
+            part.graph, sources, control, kept=True, may_overwrite=in_place
+        )
         (output,) = self._runner.run(job, sources, control, starts=self._starts[part.starts])
         assert isinstance(output, Output)
         if output.contraction:

@@ -92,17 +92,30 @@ class Jobs:
         )
 
     def prepare(
-        self, graph: Graph, sources: Sequence[Source], control: Control, *, kept: bool
+        self,
+        graph: Graph,
+        sources: Sequence[Source],
+        control: Control,
+        *,
+        kept: bool,
+        may_overwrite: bool = False,
     ) -> Job:
         """Plan a graph within the budget, and within its own limit if it has one."""
-        key = graph, kept, *[x[:2] if isinstance(x, Sent) else x.descriptor for x in sources]
+        key = (
+            graph,
+            kept,
+            may_overwrite,
+            *[x[:2] if isinstance(x, Sent) else x.descriptor for x in sources],
+        )
         with self._lock:
             job = self._cache.get(key)
         is_current = job and job.engine is self._backend.engine
         if job and is_current and job.needed_bytes <= self._budget.room_bytes:
             self.plans.hit_count += 1
             return job
-        job = self._fitted(self._whole(graph, sources, control, kept), sources, control)
+        job = self._fitted(
+            self._whole(graph, sources, control, kept, may_overwrite), sources, control
+        )
         # How work is sliced depends on what is free just now.
         if not isinstance(job.plan, SlicedPlan):
             with self._lock:
@@ -141,12 +154,21 @@ class Jobs:
                 return self.plans.get(problem, control, without, shared)
         return plan
 
-    def _whole(self, graph: Graph, sources: Sequence[Source], control: Control, kept: bool) -> Job:
+    def _whole(
+        self,
+        graph: Graph,
+        sources: Sequence[Source],
+        control: Control,
+        kept: bool,
+        may_overwrite: bool = False,
+    ) -> Job:
         engine, layouts = self._backend.engine, tuple(source.descriptor for source in sources)
         operation, problem = graph.nodes[0].operation, None
         plan_of = functools.partial(self.plans.get, control=control)
         if len(graph.nodes) == 1:
-            plan = plan_of(problem := problem_of(operation, layouts, kept=kept))
+            plan = plan_of(
+                problem := problem_of(operation, layouts, kept=kept, may_overwrite=may_overwrite)
+            )
         else:
             plan = chains.chain(graph, layouts, plan_of, engine.allocation_slack_bytes)
         sent = {at: source for at, source in enumerate(sources) if isinstance(source, Sent)}

@@ -66,13 +66,31 @@ def _elementwise(function: str, *arrays: Array) -> None:
 
 
 def _take(source: Array, indices: Array, target: Array) -> None:
-    for index in (int(indices.min()), int(indices.max())):
-        shared_steps.check_index(index, source.shape[1])
+    _check_indices(indices, source.shape[1])
     if indices.shape == (1,):
-        np.copyto(target[:, 0], source[:, index])
+        np.copyto(target[:, 0], source[:, int(indices[0])])
     elif 0 not in target.shape:
         # In its default mode NumPy would go through a temporary.
         source.take(indices, axis=1, out=target, mode="wrap")
+
+
+def _scatter(offsets: Array, values: Array, target: Array) -> None:
+    if len(offsets) == 1:
+        shared_steps.check_index(offset := int(offsets[0]), len(target))
+        target[offset] = values[0]
+    else:
+        _check_indices(offsets, len(target))
+        target[offsets] = values
+
+
+def _check_indices(indices: Array, size: int) -> None:
+    for index in (int(indices.min()), int(indices.max())):
+        shared_steps.check_index(index, size)
+
+
+def _position(indices: Array, size: Array, target: Array) -> None:
+    _check_indices(indices, int(size))
+    np.remainder(indices, size, out=target)
 
 
 def _reduce(*arrays: Array) -> object:
@@ -117,6 +135,7 @@ _FUNCTIONS: dict[Op, Callable[..., object]] = {
     Op.COPY: _copy,
     Op.MULTIPLY: np.multiply,
     Op.TAKE: _take,
+    Op.SCATTER: _scatter,
     Op.REDUCE: _reduce,
     Op.CONTRACT: _reduce,
     Op.GEMM: np.matmul,
@@ -130,6 +149,8 @@ def _function(step: Step) -> Callable[..., object]:
         return lambda target: target.fill(step.alpha)
     if step.op is Op.SCALE:
         return functools.partial(shared_steps.scale, np, step.alpha)
+    if step.function == "position":
+        return _position
     if step.op is Op.MAP:
         ufunc = getattr(np, step.function)
         if isinstance(ufunc, np.ufunc) and ufunc not in _UNPLAIN_UFUNCS:

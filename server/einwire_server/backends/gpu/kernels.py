@@ -7,6 +7,7 @@ import numpy as np
 
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
+from einwire.tensor.errors import Unsupported
 
 from ...plan.steps import Op, Step, View
 from .. import conversions, shared_steps
@@ -64,11 +65,20 @@ class Kernels:
             size = sources[0].shape[1]
             shared_steps.check_index(self._outlier(sources[1], -size, size - 1), size)
             TAKE(*sources, size, *target.shape[1:], target)
+        elif step.op is Op.SCATTER:
+            self._scatter(sources[0], sources[1], target)
+        elif step.function == "position":
+            size = int(sources[1][(0,) * sources[1].ndim])
+            shared_steps.check_index(self._outlier(sources[0], -size, size - 1), size)
+            function("remainder", target.dtype, 2)(*sources, target)
         else:
             name = step.function if step.op is Op.MAP else "multiply"
             if name == "power" and target.dtype.kind == "i":
                 shared_steps.check_exponent(self._outlier(sources[1], 0, 2**63 - 1))
             function(name, sources[0].dtype, len(sources))(*sources, target)
+
+    def _scatter(self, offsets: cupy.ndarray, values: cupy.ndarray, target: cupy.ndarray) -> None:
+        raise Unsupported("this GPU backend cannot assign")
 
     def _outlier(self, integers: cupy.ndarray, least: int, most: int) -> int:
         """Return one of the integers that lies outside a range, or 0."""

@@ -1,0 +1,206 @@
+"""Views, through which writes show as they do in NumPy.
+
+Values on the server never change. A view has a value of its own, and also remembers where it lies
+in its base, as if that were row-major. A write gives the base a new value and takes away those of
+its views, which read the base again when they are next used.
+"""
+
+import functools
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._transport.handle import Constant, Handle
+from ..tensor.descriptor import reshaped_strides, row_major
+from ..tensor.errors import InvalidArgument, NotFound
+from .dispatch import apply
+
+
+class View(NamedTuple):
+    """Where a tensor's elements lie among those of its base. A stride may be negative."""
+
+    base: Any
+    offset: int
+    strides: Sequence[int]
+    is_writable: bool = True
+
+    def read_again(self, tensor: Handle) -> Any:
+        """Give a view the value that its base has there now."""
+        with tensor._executor.writing:
+            if tensor._value is None:
+                offset, strides, backwards = forwards(self, tensor.shape)
+                found = apply("strided", [self.base], (offset, *tensor.shape, *strides))
+                tensor._value = reversed_along(found, backwards)._value
+                _register(tensor, self)
+            return tensor._value
+
+
+class _Reference(weakref.ref[Handle]):
+    """Can be in a set, although a tensor has no hash."""
+
+    __slots__ = ()
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
+def view_of(tensor: Handle) -> View:
+    """Say where a tensor lies. One that is no view is all of itself."""
+    view: View = tensor._view or View(tensor, 0, row_major(tensor._descriptor.sizes))
+    return view
+
+
+def _register(tensor: Handle, view: View) -> Any:
+    base, tensor._view = view.base, view
+    if base._views is None:
+        # Those that have a value, and those that have lost it at some time.
+        base._views = set(), {}
+    fresh = base._views[0]
+    fresh.add(_Reference(tensor, fresh.discard))
+    return tensor
+
+
+def forwards(view: View, shape: Sequence[int]) -> tuple[int, list[int], list[int]]:
+    """Return a view's first element and strides once no stride is negative, and the axes turned."""
+    backwards = [axis for axis, stride in enumerate(view.strides) if stride < 0 < shape[axis] - 1]
+    offset = view.offset + sum((shape[axis] - 1) * view.strides[axis] for axis in backwards)
+    return offset, [abs(stride) for stride in view.strides], backwards
+
+
+def reversed_along(tensor: Any, axes: Sequence[int]) -> Any:
+    """Reverse axes. On the server strides are never negative, so this copies."""
+    for axis in axes:
+        order = np.arange(tensor.shape[axis])[::-1].view(Constant)
+        tensor = apply("take", [tensor, order], [axis])
+    return tensor
+
+
+def forget_views(base: Handle) -> None:
+    """Take their values from a tensor's views, so that none holds its old one."""
+    if base._views:
+        fresh, stale = base._views
+        for view in _alive(fresh):
+            view._value = None
+            stale[id(view)] = weakref.ref(view, functools.partial(stale.pop, id(view)))
+        fresh.clear()
+
+
+def _alive(references: Iterable[weakref.ref[Handle]]) -> list[Handle]:
+    return [view for reference in list(references) if (view := reference()) is not None]
+
+
+def free(tensor: Handle) -> None:
+    """Release a tensor. Its views stay as they are, and can no longer be written to."""
+    with tensor._executor.writing:
+        for view in _alive(tensor._views[1].values()) if tensor._views else ():
+            view._present_value()
+        tensor._value = tensor._view = None
+
+
+def sliced(tensor: Handle, ranges: Sequence[range], shape: tuple[int, ...]) -> Any:
+    """Pick a range along each axis. `shape` may drop axes of length 1, and add some."""
+    with tensor._executor.writing:
+        view, numbers, starts, backwards = view_of(tensor), [], [], []
+        for axis, picked in enumerate(ranges):
+            count = len(picked)
+            numbers += (0, count, abs(picked.step) if count > 1 else 1)
+            starts.append(min(picked[0], picked[-1]) if count else 0)
+            if picked.step < 0 < count - 1:
+                backwards.append(axis)
+        # The starts are an input of the graph, so that a loop over rows has one graph and one plan.
+        found = reversed_along(apply("slice", [tensor], numbers, starts=starts), backwards)
+        if found._descriptor.sizes != shape:
+            found = apply("reshape", [found], shape)
+        return _register(found, moved(view, ranges, shape))
+
+
+def moved(view: View, ranges: Sequence[range], shape: Sequence[int]) -> View:
+    """Return where `sliced` would lie."""
+    offset, steps = view.offset, []
+    for picked, stride in zip(ranges, view.strides, strict=True):
+        offset += picked.start * stride
+        if len(picked) != 1:
+            steps.append(picked.step * stride)
+    steps.reverse()
+    strides = [0 if size == 1 else steps.pop() for size in shape]
+    return View(view.base, 0 if 0 in shape else offset, strides, view.is_writable)
+
+
+def transpose(tensor: Handle, axes: Sequence[int]) -> Any:
+    """Reorder the axes."""
+    with tensor._executor.writing:
+        found, (base, offset, strides, writable) = (
+            apply("transpose", [tensor], axes),
+            view_of(tensor),
+        )
+        return _register(found, View(base, offset, [strides[axis] for axis in axes], writable))
+
+
+def reshape(tensor: Handle, shape: Sequence[int], copy: bool | None = None) -> Any:
+    """Give the elements another shape: as a view if strides allow, and otherwise as a copy."""
+    with tensor._executor.writing:
+        found, (base, offset, strides, writable) = (
+            apply("reshape", [tensor], shape),
+            view_of(tensor),
+        )
+        new = None if copy else reshaped_strides(tensor.shape, tuple(strides), tuple(shape))
+        if new is not None:
+            return _register(found, View(base, offset, new, writable))
+    if copy is False:
+        raise InvalidArgument(f"reshape: this view of shape {tensor.shape} must be copied for that")
+    return found
+
+
+def alias(tensor: Handle) -> Any:
+    """Return a view of all of a tensor."""
+    with tensor._executor.writing:
+        return _register(_sharing(tensor), view_of(tensor))
+
+
+def copy(tensor: Handle) -> Any:
+    """Return a tensor with the same elements, which no write to this one reaches."""
+    # A view's value would keep all of its base alive, and stop writes in place.
+    return apply("copy", [tensor]) if tensor._view else _sharing(tensor)
+
+
+def _sharing(tensor: Handle) -> Any:
+    if (value := tensor._present_value()) is None:
+        raise NotFound("operand 0 has been freed")
+    return type(tensor)(tensor._executor, value, tensor._descriptor)
+
+
+def read_only(tensor: Handle) -> Any:
+    """Return a view that refuses writes."""
+    found = alias(tensor)
+    found._view = found._view._replace(is_writable=False)
+    return found
+
+
+def restrided(tensor: Handle, shape: Sequence[int], along: Sequence[Sequence[int]]) -> Any:
+    """Return a read-only view, each of whose axes steps along any of the tensor's at once."""
+
+    def strides_for(old: Sequence[int]) -> list[int]:
+        return [sum(old[axis] for axis in axes) for axes in along]
+
+    with tensor._executor.writing:
+        base, offset, strides, _ = view_of(tensor)
+        found = apply("strided", [tensor], (0, *shape, *strides_for(row_major(tensor.shape))))
+        return _register(found, View(base, offset, strides_for(strides), is_writable=False))
+
+
+def broadcast(tensor: Handle, shape: Sequence[int]) -> Any:
+    """Repeat a tensor along new axes and axes of length 1."""
+    sizes, new = tensor.shape, len(shape) - tensor.ndim
+    if new < 0 or any(size not in (1, due) for size, due in zip(sizes, shape[new:], strict=True)):
+        raise InvalidArgument(f"shape {sizes} does not broadcast to {tuple(shape)}")
+    along = [[axis] if axis >= 0 and sizes[axis] != 1 else [] for axis in range(-new, len(sizes))]
+    return restrided(tensor, shape, along)
+
+
+def windows(tensor: Handle, axis: int, length: int) -> Any:
+    """Return each run of `length` elements along an axis, along a new last axis."""
+    shape = [*tensor.shape, length]
+    if not 0 <= length <= shape[axis]:
+        raise InvalidArgument(f"a window of {length} does not fit an axis of size {shape[axis]}")
+    shape[axis] -= length - 1
+    return restrided(tensor, shape, [*([each] for each in range(tensor.ndim)), [axis]])
