@@ -62,6 +62,8 @@ def _register(tensor: Handle, view: View) -> Any:
 
 def forwards(view: View, shape: Sequence[int]) -> tuple[int, list[int], list[int]]:
     """Return a view's first element and strides once no stride is negative, and the axes turned."""
+    if 0 in shape:
+        return 0, [0] * len(shape), []
     backwards = [axis for axis, stride in enumerate(view.strides) if stride < 0 < shape[axis] - 1]
     offset = view.offset + sum((shape[axis] - 1) * view.strides[axis] for axis in backwards)
     return offset, [abs(stride) for stride in view.strides], backwards
@@ -100,7 +102,7 @@ def free(tensor: Handle) -> None:
 def sliced(tensor: Handle, ranges: Sequence[range], shape: tuple[int, ...]) -> Any:
     """Pick a range along each axis. `shape` may drop axes of length 1, and add some."""
     with tensor._executor.writing:
-        view, numbers, starts, backwards = view_of(tensor), [], [], []
+        view, numbers, starts, backwards = view_of(tensor), list[int](), [], []
         for axis, picked in enumerate(ranges):
             count = len(picked)
             numbers += (0, count, abs(picked.step) if count > 1 else 1)

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import warnings
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -64,7 +64,11 @@ def _as_values(values: Any, dtype: DType) -> Any:
     values = as_operand(values, "the value")
     if values.dtype == dtype:
         return values
-    return np.astype(values, dtype) if isinstance(values, Handle) else dtypes.rounded(values, dtype)
+    return (
+        np.astype(cast(Any, values), dtype)
+        if isinstance(values, Handle)
+        else dtypes.rounded(values, dtype)
+    )
 
 
 def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
@@ -101,7 +105,9 @@ def _write(view: views.View, picked: Picked, values: Any) -> None:
     ]
     turned = [len(block) + axis for axis in backwards if given[order[len(block) + axis]] > 1]
     if not isinstance(values, Handle):
-        values = np.flip(values.transpose(order), turned) if turned else values.transpose(order)
+        values = (
+            np.flip(values.transpose(order), tuple(turned)) if turned else values.transpose(order)
+        )
     else:
         values = values if order == sorted(order) else apply("transpose", [values], order)
         values = views.reversed_along(values, turned)

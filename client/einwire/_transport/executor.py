@@ -90,8 +90,8 @@ class Executor:
             caller = self._caller()
             if reading is None or session.unfinished:
                 session.drain(deadline, caller)
-            ours = reading and [value.number for value in reading if value.session is session]
-            session.raise_failure(caller, ours)  # type: ignore[arg-type]
+            ours = (value.number for value in reading or () if value.session is session)
+            session.raise_failure(caller, None if reading is None else ours)
 
     def _caller(self) -> Caller:
         caller: Caller = self.present.caller

@@ -125,10 +125,10 @@ class Session:
         """Raise a caller's failure, or else that behind a handle, or with no handles anyone's."""
         if not (self._failures or self._spoiled):
             return
-        spoiling = [*filter(None, map(self._spoiled.get, reading or ()))]
+        spoiling = [found for number in reading or () if (found := self._spoiled.get(number))]
         anyones = self._failures.copy().values() if reading is None else ()
         # Each is a copy: an error that its own frame refers to keeps the caller's tensors alive.
-        own = [*filter(None, [self._failures.get(caller)])]
+        own = [found] if (found := self._failures.get(caller)) else []
         for failure in (*own, *spoiling, *anyones):
             if self._failures.get(failure.caller) is failure:
                 self._failures.pop(failure.caller, None)
