@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from .._transport.handle import Constant, Handle, Operand
+from .._transport.recording import Given
 from .._transport.request import Request
 from ..graph import rows
 from ..tensor import dtypes, promotion
@@ -84,25 +85,31 @@ def apply(
     operands: Sequence[Operand],
     parameters: Iterable[int] = (),
     dtype: DType | None = None,
-    starts: Sequence[int] = (),
 ) -> Any:
     """Queue a function of the table."""
     request = requests.apply(function, requests.layouts(operands), tuple(parameters), dtype)
-    return executor_of(operands).submit(request, operands, starts=starts)
+    return executor_of(operands).submit(request, operands)
 
 
 def elementwise(function: str, *values: Any) -> Any:
     """Queue an element-wise function. Python's numbers adapt to the other operands, as in NumPy."""
-    operands = list(values)
-    kinds: list[Any] = [x._descriptor if isinstance(x, Handle) else type(x) for x in operands]
+    executor, kinds = None, list[Any]()
+    for value in values:
+        if isinstance(value, Handle):
+            executor = executor or value._executor
+            kinds.append(value._descriptor)
+        else:
+            kinds.append(type(value))
     request, numbers = _with_numbers(function, *kinds)
-    if request is None:
-        return _with_arrays(function, operands)
-    for place, dtype in numbers:
-        operands[place] = _constant(function, operands[place], dtype)
-        if operands[place].dtype != dtype:
-            return apply(function, operands)
-    return executor_of(operands).submit(request, operands)
+    if request is None or executor is None:
+        return _with_arrays(function, values)
+    operands = list(values)
+    try:
+        for place, dtype in numbers:
+            operands[place] = Given(data=dtypes.rounded(values[place], dtype).tobytes())
+    except OverflowError:
+        return _with_arrays(function, values)
+    return executor.record(request, operands)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
 """All of NumPy's indexing: what a key picks, and reading it."""
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from .._transport.handle import Constant, Handle
 from ..graph.rows import broadcast
 from ..tensor import dtypes
-from ..tensor.descriptor import row_major
+from ..tensor.descriptor import Descriptor, row_major
 from ..tensor.errors import InvalidArgument, InvalidIndex, counted, quoted
 from . import views
 from .arguments import as_operand, executor_of
@@ -34,13 +35,26 @@ class Picked(NamedTuple):
 
 def index(tensor: Handle, key: Any) -> Any:
     """Return `tensor[key]`."""
-    items = items_of(key)
-    picked = pick(tensor.shape, items)
-    found = views.sliced(tensor, picked.ranges, picked.shape)
+    items, view = items_of(key), views.view_of(tensor)
+    frozen = [(x.start, x.stop, x.step) if type(x) is slice else x for x in items]
+    try:
+        picked, how = _basic(tensor._descriptor, view.strides, *frozen)
+    except TypeError:  # An array has no hash.
+        picked = None
+    if picked is None:
+        picked = pick(tensor.shape, items)
+        how = views.cutout(tensor._descriptor, view.strides, picked.ranges, picked.shape)
+    found = views.sliced(tensor, view, how)
     if picked.arrays:
         return _gather(found, picked)
     # As in NumPy, one element is a number of its own, and no view.
-    return found if picked.shape or any(item is ... for item in items) else views.copy(found)
+    return found if picked.shape or ... in frozen else views.copy(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def _basic(whole: Descriptor, strides: tuple[int, ...], *frozen: Any) -> tuple[Any, views.Cutout]:
+    picked = pick(whole.sizes, [slice(*x) if type(x) is tuple else x for x in frozen])
+    return picked, views.cutout(whole, strides, picked.ranges, picked.shape)
 
 
 def _gather(view: Handle, picked: Picked) -> Any:

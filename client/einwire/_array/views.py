@@ -13,9 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._transport.handle import Constant, Handle
-from ..tensor.descriptor import reshaped_strides, row_major
+from .._transport.request import Request
+from ..tensor.descriptor import Descriptor, reshaped_strides, row_major
 from ..tensor.errors import InvalidArgument, NotFound
+from . import requests
 from .dispatch import apply
+
+_row_major = functools.lru_cache(1024)(row_major)
 
 
 class View(NamedTuple):
@@ -23,7 +27,7 @@ class View(NamedTuple):
 
     base: Any
     offset: int
-    strides: Sequence[int]
+    strides: tuple[int, ...]
     is_writable: bool = True
 
     def read_again(self, tensor: Handle) -> Any:
@@ -46,7 +50,7 @@ class _Reference(weakref.ref[Handle]):
 
 def view_of(tensor: Handle) -> View:
     """Say where a tensor lies. One that is no view is all of itself."""
-    view: View = tensor._view or View(tensor, 0, row_major(tensor._descriptor.sizes))
+    view: View = tensor._view or View(tensor, 0, _row_major(tensor._descriptor.sizes))
     return view
 
 
@@ -99,33 +103,52 @@ def free(tensor: Handle) -> None:
         tensor._value = tensor._view = None
 
 
-def sliced(tensor: Handle, ranges: Sequence[range], shape: tuple[int, ...]) -> Any:
-    """Pick a range along each axis. `shape` may drop axes of length 1, and add some."""
-    with tensor._executor.writing:
-        view, numbers, starts, backwards = view_of(tensor), list[int](), [], []
-        for axis, picked in enumerate(ranges):
-            count = len(picked)
-            numbers += (0, count, abs(picked.step) if count > 1 else 1)
-            starts.append(min(picked[0], picked[-1]) if count else 0)
-            if picked.step < 0 < count - 1:
-                backwards.append(axis)
-        # The starts are an input of the graph, so that a loop over rows has one graph and one plan.
-        found = reversed_along(apply("slice", [tensor], numbers, starts=starts), backwards)
-        if found._descriptor.sizes != shape:
-            found = apply("reshape", [found], shape)
-        return _register(found, moved(view, ranges, shape))
+class Cutout(NamedTuple):
+    """A basic view of a tensor, whatever its values and wherever it starts in its base."""
+
+    request: Request
+    # An input of the graph, so that a loop over rows has one graph and one plan.
+    starts: list[int]
+    backwards: list[int]
+    # What drops axes of length 1 from the slice, or adds some.
+    reshaping: Request | None
+    offset: int
+    strides: tuple[int, ...]
 
 
-def moved(view: View, ranges: Sequence[range], shape: Sequence[int]) -> View:
-    """Return where `sliced` would lie."""
-    offset, steps = view.offset, []
-    for picked, stride in zip(ranges, view.strides, strict=True):
+def cutout(
+    whole: Descriptor, strides: Sequence[int], ranges: Sequence[range], shape: tuple[int, ...]
+) -> Cutout:
+    """Work out the view that has a range along each axis. `shape` may differ by axes of 1."""
+    numbers, starts, backwards, offset, steps = list[int](), [], [], 0, list[int]()
+    for axis, (picked, stride) in enumerate(zip(ranges, strides, strict=True)):
+        count = len(picked)
+        numbers += (0, count, abs(picked.step) if count > 1 else 1)
+        starts.append(min(picked[0], picked[-1]) if count else 0)
         offset += picked.start * stride
-        if len(picked) != 1:
-            steps.append(picked.step * stride)
-    steps.reverse()
-    strides = [0 if size == 1 else steps.pop() for size in shape]
-    return View(view.base, 0 if 0 in shape else offset, strides, view.is_writable)
+        if count != 1:
+            steps.insert(0, picked.step * stride)
+        if picked.step < 0 < count - 1:
+            backwards.append(axis)
+    request = requests.apply("slice", (whole,), tuple(numbers), None)
+    cut = request.operation.results
+    reshaping = None if cut[0].sizes == shape else requests.apply("reshape", cut, shape, None)
+    strides = tuple(0 if size == 1 else steps.pop() for size in shape)
+    return Cutout(request, starts, backwards, reshaping, offset, strides)
+
+
+def sliced(tensor: Handle, view: View, how: Cutout) -> Any:
+    """Return a basic view of a tensor that lies at `view`."""
+    executor = tensor._executor
+    with executor.writing:
+        found = executor.record(how.request, [tensor], how.starts)
+        if how.backwards:
+            found = reversed_along(found, how.backwards)
+        if how.reshaping:
+            found = executor.record(how.reshaping, [found])
+        return _register(
+            found, View(view.base, view.offset + how.offset, how.strides, view.is_writable)
+        )
 
 
 def transpose(tensor: Handle, axes: Sequence[int]) -> Any:
@@ -135,7 +158,9 @@ def transpose(tensor: Handle, axes: Sequence[int]) -> Any:
             apply("transpose", [tensor], axes),
             view_of(tensor),
         )
-        return _register(found, View(base, offset, [strides[axis] for axis in axes], writable))
+        return _register(
+            found, View(base, offset, tuple([strides[axis] for axis in axes]), writable)
+        )
 
 
 def reshape(tensor: Handle, shape: Sequence[int], copy: bool | None = None) -> Any:
@@ -145,7 +170,7 @@ def reshape(tensor: Handle, shape: Sequence[int], copy: bool | None = None) -> A
             apply("reshape", [tensor], shape),
             view_of(tensor),
         )
-        new = None if copy else reshaped_strides(tensor.shape, tuple(strides), tuple(shape))
+        new = None if copy else reshaped_strides(tensor.shape, strides, tuple(shape))
         if new is not None:
             return _register(found, View(base, offset, new, writable))
     if copy is False:
@@ -181,8 +206,8 @@ def read_only(tensor: Handle) -> Any:
 def restrided(tensor: Handle, shape: Sequence[int], along: Sequence[Sequence[int]]) -> Any:
     """Return a read-only view, each of whose axes steps along any of the tensor's at once."""
 
-    def strides_for(old: Sequence[int]) -> list[int]:
-        return [sum(old[axis] for axis in axes) for axes in along]
+    def strides_for(old: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sum(old[axis] for axis in axes) for axes in along)
 
     with tensor._executor.writing:
         base, offset, strides, _ = view_of(tensor)

@@ -40,7 +40,8 @@ def assign(tensor: Handle, key: Any, values: Any) -> None:
             mask = views.reshape(items[0], items[0].shape + (1,) * (tensor.ndim - items[0].ndim))
             values, items = elementwise("where", mask, _shaped(values, ()), tensor), []
         picked = indexing.pick(tensor.shape, items)
-        _write(views.moved(view, picked.ranges, picked.shape), picked, values)
+        how = views.cutout(tensor._descriptor, view.strides, picked.ranges, picked.shape)
+        _write(views.View(view.base, view.offset + how.offset, how.strides), picked, values)
 
 
 def _is_filling(tensor: Handle, items: list[Any], values: Any) -> bool:
@@ -89,7 +90,7 @@ def _write(view: views.View, picked: Picked, values: Any) -> None:
         size not in (1, due) for size, due in zip(given, shape, strict=True)
     ):
         raise InvalidArgument(f"values of shape {values.shape} do not broadcast to {shape}")
-    within = view._replace(strides=[view.strides[axis] for axis in others])
+    within = view._replace(strides=tuple(view.strides[axis] for axis in others))
     start, strides, backwards = views.forwards(within, window)
     offsets = indexing.offsets(picked, view.strides, start)
     if 0 in shape:

@@ -6,7 +6,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from types import CodeType
 from typing import Any
 
 from .._reports.progress import Progress
@@ -110,7 +109,6 @@ class Executor:
         name: str | None = None,
         timeout: float | None = None,
         progress: bool = False,
-        starts: Sequence[int] = (),
     ) -> Any:
         """Run a request. By default its result stays on the server if an operand is there."""
         if keep and out is not None:
@@ -119,46 +117,66 @@ class Executor:
             array = self._download(request, operands, out, self.deadline(timeout), progress)
             return array if array.ndim or out is not None else array[()]
 
-        timeout_s, caller = self._seconds(timeout), self._caller()
-        session = self._sessions[0] if self._sessions else self._session()
-        # Made first, so that a call which is interrupted once the server has the result frees it.
-        tensors, results = [], []
-        for descriptor in request.operation.results:
-            tensors.append(self.tensor_class(self, value := session.new_value(), descriptor))
-            results.append(value.number)
-        del value
         if request.fits_queue and not (name or progress):
-            # Values are held until they are in the queue, even if another thread writes meanwhile.
-            keys, held = list[int | Given](), []
-            for operand, packing in zip(operands, request.packings):  # noqa: B905
-                if packing:
-                    keys.append(self._snapshot(operand, packing))
-                    continue
-                read = operand._value
-                if read is None or read.session is not session:
-                    (read,) = self._values([operand], operands)
-                keys.append(read.number if read.session is session else Given(_reference(read)))
-                held.append(read)
-            terms = caller, timeout_s if request.may_cancel else None, request.may_cancel
-            if terms != caller.terms:
-                caller.terms = Terms(*terms)
-            recorded = Recorded(request, keys, results, starts, caller.terms, _site())
-            session.enqueue(recorded, timeout_s)
+            result = self.record(request, operands, (), timeout)
         else:
-            self._keep_now(request, operands, tensors[0], name, Deadline(timeout_s), progress)
+            result = self._keep_now(request, operands, name, self.deadline(timeout), progress)
         if request.restore:
             order = rows.Parameters(request.restore)
             back = table.check("transpose", request.operation.results, order)
-            return self.submit(Request(back, [None]), tensors)
+            return self.record(Request(back, [None]), [result])
+        return result
+
+    def record(
+        self,
+        request: Request,
+        operands: Sequence[Any],
+        starts: Sequence[int] = (),
+        timeout: float | None = None,
+    ) -> Any:
+        """Queue a request that fits the queue. Every small operation of a program passes here."""
+        is_usual = timeout is None and not self.connection.is_closed
+        timeout_s = self._timeout_s if is_usual else self._seconds(timeout)
+        session = self._sessions[0] if self._sessions else self._session()
+        caller = self.present.caller
+        if caller.doubt:
+            self._caller()
+        keys: list[int | Given] = []
+        # Until they are in the queue, even if another thread writes to their tensors meanwhile.
+        held = []
+        for operand in operands:
+            if isinstance(operand, Handle):
+                value = operand._value
+                if value is None or value.session is not session:
+                    (value,) = self._values([operand], operands)
+                is_ours = value.session is session
+                keys.append(value.number if is_ours else Given(handle=_reference(value).handle))
+                held.append(value)
+            elif type(operand) is Given:
+                keys.append(operand)
+            else:
+                keys.append(self._snapshot(operand, request.packings[len(keys)]))
+        terms = caller, timeout_s if request.may_cancel else None, request.may_cancel
+        if terms != caller.terms:
+            caller.terms = Terms(*terms)
+        # No caller of this method is called from outside the package.
+        frame = sys._getframe(3)
+        while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+            frame = frame.f_back
+        tensors, numbers = [], []
+        for descriptor in request.operation.results:
+            value = session.new_value()
+            tensors.append(self.tensor_class(self, value, descriptor))
+            numbers.append(value.number)
+        site = frame.f_code, frame.f_lasti
+        session.enqueue(Recorded(request, keys, numbers, starts, caller.terms, site), timeout_s)
         return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
-    def _snapshot(self, array: Array, packing: arrays.Packing) -> Given:
-        tensor = Tensor(data=b"".join(arrays.pieces(array, packing)))
-        if packing.axes:
-            tensor.spec.CopyFrom(messages.encode_descriptor(packing.descriptor))
+    def _snapshot(self, array: Array, packing: Any) -> Given:
         if not isinstance(array, Constant):
             self.connection.count(sent=packing.byte_count)
-        return Given(tensor)
+        spec = messages.encode_descriptor(packing.descriptor) if packing.axes else None
+        return Given(data=b"".join(arrays.pieces(array, packing)), spec=spec)
 
     def _values(self, operands: Sequence[Any], among: Sequence[Any] = ()) -> list[Value]:
         """Return the present value of each operand that is on the server."""
@@ -193,20 +211,23 @@ class Executor:
         self,
         request: Request,
         operands: Sequence[Any],
-        tensor: Any,
         name: str | None,
         deadline: Deadline,
         progress: bool,
-    ) -> None:
-        batch = request.batch(map(_reference, _held := self._values(operands)))
-        batch.session, batch.operations[0].store_as = tensor._value.session.id, name or ""
-        batch.operations[0].keep_as = tensor._value.number
+    ) -> Any:
+        # Its id is claimed first, so that the result is freed however the call ends.
+        session = self._session()
+        values = [*self._values(operands), session.new_value()]
         try:
+            batch = request.batch([*map(_reference, values)])
+            batch.session, batch.operations[0].store_as = session.id, name or ""
+            batch.operations[0].keep_as = values[-1].number
             self.catch_up(deadline)
             self._exchange(batch.SerializeToString(), request, operands, None, deadline, progress)
-        except BaseException:
-            tensor._value = None
-            raise
+            return self.tensor_class(self, values[-1], request.operation.results[0])
+        finally:
+            # An error's traceback must keep no value alive.
+            values.clear()
 
     def _download(
         self,
@@ -231,7 +252,6 @@ class Executor:
             # It may need the memory of frees that were still in the queue.
             return self._exchange(batch, request, operands, out, self.catch_up(deadline), progress)
         finally:
-            # An error's traceback must not keep what the user frees.
             values.clear()
 
     def open(self, name: str, deadline: Deadline) -> Any:
@@ -289,14 +309,6 @@ def _reference(value: Value) -> Tensor:
     tensor = Tensor()
     tensor.handle.session, tensor.handle.id = value.session.id, value.number
     return tensor
-
-
-def _site() -> tuple[CodeType, int]:
-    """Return the place outside this package that made the current call."""
-    frame = sys._getframe(3)
-    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
-        frame = frame.f_back
-    return frame.f_code, frame.f_lasti
 
 
 def _close(sessions: list[Session], connection: Connection) -> None:

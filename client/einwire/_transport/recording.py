@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..graph import graph as graphs
 from ..graph.graph import Graph
@@ -38,10 +38,11 @@ class Caller:
 class Given:
     """An operand that is not a handle of the session: a snapshot, or a parent process's tensor."""
 
-    __slots__ = ("tensor",)
+    __slots__ = ("fields",)
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+    def __init__(self, **fields: Any) -> None:
+        """These are the fields of its Tensor."""
+        self.fields = fields
 
 
 class Terms(NamedTuple):
@@ -77,17 +78,6 @@ class Stretch:
         self.frees: list[int] = []
         self.byte_count = 0
 
-    def ends_before(self, coming: Recorded) -> bool:
-        """Say whether an operation must start another graph.
-
-        A loop is cut at the same place in each pass, so that its graphs recur.
-        """
-        if not (count := len(self.operations)):
-            return False
-        first = self.operations[0]
-        has_come_round = count >= _FEWEST_NODES and coming.site == first.site
-        return has_come_round or count >= _MOST_NODES or coming.terms is not first.terms
-
 
 class Recording:
     """Cuts the queue into stretches, and remembers which graphs the server has been sent."""
@@ -98,24 +88,33 @@ class Recording:
         self._next_graph_id = itertools.count(1).__next__
 
     def add(self, operation: Recorded) -> None:
-        """Add an operation. A graph that has too many operands also has too many bytes."""
-        if self.open.byte_count >= _FULL_BYTES or self.open.ends_before(operation):
-            self.cut()
-        self.open.operations.append(operation)
-        self.open.byte_count += operation.request.byte_count
+        """Add an operation. A loop is cut at the same place in each pass, so its graphs recur.
+
+        A graph that has too many operands also has too many bytes.
+        """
+        stretch = self.open
+        if count := len(stretch.operations):
+            first = stretch.operations[0]
+            has_come_round = count >= _FEWEST_NODES and operation.site == first.site
+            if has_come_round or count >= _MOST_NODES or operation.terms is not first.terms:
+                stretch = self.cut()
+        if stretch.byte_count >= _FULL_BYTES:
+            stretch = self.cut()
+        stretch.operations.append(operation)
+        stretch.byte_count += operation.request.byte_count
 
     def free(self, number: int) -> None:
         """Add a free."""
-        if self.open.byte_count >= 2 * _FULL_BYTES:
-            self.cut()
-        self.open.frees.append(number)
-        self.open.byte_count += _FREE_BYTES
+        stretch = self.open if self.open.byte_count < 2 * _FULL_BYTES else self.cut()
+        stretch.frees.append(number)
+        stretch.byte_count += _FREE_BYTES
 
-    def cut(self) -> None:
-        """End the open stretch here."""
+    def cut(self) -> Stretch:
+        """End the open stretch here, and return the next."""
         if self.open.byte_count:
             self._ended.append(self.open)
             self.open = Stretch()
+        return self.open
 
     def batches(self) -> Iterator[list[Stretch]]:
         """Give up the stretches that have ended, as many at a time as suit one message."""
@@ -150,7 +149,8 @@ class Recording:
         if len(self.graph_ids) > _GRAPHS_KEPT:
             del self.graph_ids[next(iter(self.graph_ids))]
         call.inputs.extend([0 if isinstance(key, Given) else key for key in inputs])
-        call.tensors.extend([key.tensor for key in inputs if isinstance(key, Given)])
+        for given in [key for key in inputs if isinstance(key, Given)]:
+            call.tensors.add(**given.fields)
         call.starts.extend([*itertools.chain.from_iterable(starts)])
         call.keep_as.extend(outputs)
         call.timeout_seconds, call.cancel_id = _seconds(terms), results[0][0] * terms.may_cancel
@@ -177,7 +177,7 @@ def as_operations(stretches: Iterable[Stretch], batch: pb.Batch) -> list[Recorde
 def _fill_operation(message: pb.Operation, recorded: Recorded) -> None:
     operation, tensors = recorded.request.operation, []
     for key, operand in zip(recorded.operands, operation.operands, strict=True):
-        tensors.append(key.tensor if isinstance(key, Given) else Tensor(handle={"id": key}))
+        tensors.append(Tensor(**key.fields if isinstance(key, Given) else {"handle": {"id": key}}))
         tensors[-1].spec.dtype = messages.encode_dtype(operand.dtype)
     if recorded.starts:
         operation = graphs.moved(operation, recorded.starts)

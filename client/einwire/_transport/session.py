@@ -52,7 +52,6 @@ class _Wait(NamedTuple):
 
 class _Failure(NamedTuple):
     error: Error
-    caller: Caller
     # The operation that failed; or "" if its batch was lost, and it may have run after all.
     name: str
 
@@ -126,14 +125,14 @@ class Session:
         if not (self._failures or self._spoiled):
             return
         spoiling = [found for number in reading or () if (found := self._spoiled.get(number))]
-        anyones = self._failures.copy().values() if reading is None else ()
         # Each is a copy: an error that its own frame refers to keeps the caller's tensors alive.
-        own = [found] if (found := self._failures.get(caller)) else []
-        for failure in (*own, *spoiling, *anyones):
-            if self._failures.get(failure.caller) is failure:
-                self._failures.pop(failure.caller, None)
+        for owner, failure in sorted(
+            self._failures.copy().items(), key=lambda x: x[0] is not caller
+        ):
+            is_due = owner is caller or reading is None or failure in spoiling
+            if is_due and self._failures.pop(owner, None):
                 raise type(failure.error)(*failure.error.args)
-        for error, _, name in spoiling:
+        for error, name in spoiling:
             if name:
                 raise type(error)(f"an operand could not be computed, as {name} failed: {error}")
 
@@ -171,7 +170,7 @@ class Session:
         for item in items:
             if isinstance(item, Recorded):
                 record.add(item)
-            elif isinstance(item, weakref.ref):
+            elif not isinstance(item, _Wait):
                 record.free(self._claims.pop(item))
             elif item.until_done:
                 record.cut()
@@ -237,8 +236,8 @@ class Session:
                 self._spoiled.update(dict.fromkeys(operation.results, spoiling))
 
     def _fail(self, operation: Recorded, error: Error, name: str) -> _Failure:
-        failure = _Failure(error, operation.terms.caller, name)
-        self._failures.setdefault(failure.caller, failure)
+        failure = _Failure(error, name)
+        self._failures.setdefault(operation.terms.caller, failure)
         return failure
 
     def _keep_hold(self) -> None:

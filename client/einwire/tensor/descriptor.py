@@ -4,8 +4,8 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import SupportsIndex
+from dataclasses import dataclass, fields
+from typing import Any, SupportsIndex
 
 from numpy.typing import DTypeLike
 
@@ -49,6 +49,14 @@ class Descriptor:
                     f"{counted(len(self.sizes), 'axis', 'axes')}; give one for each axis"
                 )
             object.__setattr__(self, name, values)
+        vars(self)["_hash"] = hash((self.dtype, self.sizes, self.strides))
+
+    def __hash__(self) -> int:
+        return self._hash  # type: ignore[attr-defined, no-any-return]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Another process hashes differently.
+        vars(self).update(vars(Descriptor(*(state[field.name] for field in fields(self)))))
 
     @functools.cached_property
     def min_bytes(self) -> int:
