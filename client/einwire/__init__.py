@@ -4,54 +4,45 @@
 ...     c = client.einsum("ij,jk->ik", a, b)
 """
 
+# ruff: noqa: I001, RUF022
+# fmt: off
+from numpy import (
+    bool, complex64, complex128, e, float16, float32, float64, inf, int8, int16, int32, int64, nan,
+    newaxis, pi, uint8, uint16, uint32, uint64,
+)
+
 from . import aio, linalg
-from ._array.functions import (
-    abs,
-    add,
-    astype,
-    concatenate,
-    conj,
-    divide,
-    dot,
-    einsum,
-    exp,
-    imag,
-    log,
-    log10,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    multiply,
-    power,
-    real,
-    reshape,
-    sqrt,
-    stack,
-    subtract,
-    sum,
-    swapaxes,
-    take,
-    tanh,
-    tensordot,
-    transpose,
-    where,
+from ._array.creation import (
+    arange, array, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace,
+    meshgrid, ones, ones_like, tril, triu, zeros, zeros_like,
+)
+from ._array.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
+from ._array.elementwise import (
+    abs, absolute, acos, acosh, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh,
+    around, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert, bitwise_left_shift,
+    bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip, conj, conjugate,
+    copysign, cos, cosh, deg2rad, degrees, divide, divmod, equal, exp, exp2, expm1, fabs,
+    float_power, floor, floor_divide, fmax, fmin, fmod, gcd, greater, greater_equal, heaviside,
+    hypot, imag, invert, isfinite, isinf, isnan, lcm, ldexp, left_shift, less, less_equal, log,
+    log10, log1p, log2, logaddexp, logaddexp2, logical_and, logical_not, logical_or, logical_xor,
+    maximum, minimum, mod, multiply, negative, nextafter, not_equal, positive, pow, power, rad2deg,
+    radians, real, reciprocal, remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt,
+    square, subtract, tan, tanh, true_divide, trunc,
+)
+from ._array.inspection import __array_api_version__, __array_namespace_info__
+from ._array.manipulation import (
+    broadcast_arrays, broadcast_shapes, broadcast_to, concat, concatenate, copy, diff, expand_dims,
+    flip, matrix_transpose, moveaxis, permute_dims, ravel, reshape, roll, squeeze, stack, swapaxes,
+    tile, transpose, unstack,
 )
 from ._array.ordering import (
-    argmax,
-    argmin,
-    argsort,
-    cumprod,
-    cumsum,
-    cumulative_prod,
-    cumulative_sum,
-    nonzero,
-    prod,
-    searchsorted,
-    sort,
+    argmax, argmin, argsort, cumprod, cumsum, cumulative_prod, cumulative_sum, nonzero, prod,
+    searchsorted, sort,
 )
+from ._array.products import dot, einsum, matmul, tensordot, vecdot
+from ._array.selection import repeat, take, take_along_axis, where
+from ._array.sets import isin, unique, unique_all, unique_counts, unique_inverse, unique_values
+from ._array.statistics import all, amax, amin, any, count_nonzero, max, mean, min, std, sum, var
 from ._array.remote import RemoteTensor
 from ._client import Client, connect, local
 from ._reports.capabilities import Capabilities, Support, Usage
@@ -73,72 +64,48 @@ from .tensor.errors import (
     Unsupported,
 )
 
+# `Client.xp` is made from this list.
 __all__ = [
-    "Cancelled",
-    "Capabilities",
-    "Client",
-    "DeadlineExceeded",
-    "Descriptor",
-    "Error",
-    "InvalidArgument",
-    "NotFound",
-    "Plan",
-    "RemoteTensor",
-    "ResourceExhausted",
-    "Run",
-    "Stats",
-    "Support",
-    "Unauthenticated",
-    "Unavailable",
-    "Unsupported",
-    "Usage",
-    "__version__",
-    "abs",
-    "add",
-    "aio",
-    "argmax",
-    "argmin",
-    "argsort",
-    "astype",
-    "concatenate",
-    "conj",
-    "connect",
-    "cumprod",
-    "cumsum",
-    "cumulative_prod",
-    "cumulative_sum",
-    "divide",
-    "dot",
-    "einsum",
-    "exp",
-    "imag",
-    "int8x4",
-    "linalg",
-    "local",
-    "log",
-    "log10",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "multiply",
-    "nonzero",
-    "power",
-    "prod",
-    "real",
-    "reshape",
-    "searchsorted",
-    "sort",
-    "sqrt",
-    "stack",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "take",
-    "tanh",
-    "tensordot",
-    "transpose",
-    "where",
+    "Cancelled", "Capabilities", "Client", "DeadlineExceeded", "Descriptor", "Error",
+    "InvalidArgument", "NotFound", "Plan", "RemoteTensor", "ResourceExhausted", "Run", "Stats",
+    "Support", "Unauthenticated", "Unavailable", "Unsupported", "Usage", "__version__", "aio",
+    "connect", "int8x4", "linalg", "local",
+    # Types and constants
+    "bool", "complex64", "complex128", "e", "float16", "float32", "float64", "inf", "int8", "int16",
+    "int32", "int64", "nan", "newaxis", "pi", "uint8", "uint16", "uint32", "uint64",
+    # Creation
+    "arange", "array", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like",
+    "linspace", "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+    # Data types
+    "astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type",
+    # Elementwise
+    "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "around", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "cbrt", "ceil", "clip", "conj", "conjugate", "copysign", "cos", "cosh",
+    "deg2rad", "degrees", "divide", "divmod", "equal", "exp", "exp2", "expm1", "fabs",
+    "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "gcd", "greater",
+    "greater_equal", "heaviside", "hypot", "imag", "invert", "isfinite", "isinf", "isnan", "lcm",
+    "ldexp", "left_shift", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp",
+    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
+    "mod", "multiply", "negative", "nextafter", "not_equal", "positive", "pow", "power", "rad2deg",
+    "radians", "real", "reciprocal", "remainder", "right_shift", "rint", "round", "sign", "signbit",
+    "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
+    # Inspection
+    "__array_api_version__", "__array_namespace_info__",
+    # Manipulation
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate", "copy", "diff",
+    "expand_dims", "flip", "matrix_transpose", "moveaxis", "permute_dims", "ravel", "reshape",
+    "roll", "squeeze", "stack", "swapaxes", "tile", "transpose", "unstack",
+    # Ordering
+    "argmax", "argmin", "argsort", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum",
+    "nonzero", "prod", "searchsorted", "sort",
+    # Products
+    "dot", "einsum", "matmul", "tensordot", "vecdot",
+    # Selection
+    "repeat", "take", "take_along_axis", "where",
+    # Sets
+    "isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    # Statistics
+    "all", "amax", "amin", "any", "count_nonzero", "max", "mean", "min", "std", "sum", "var",
 ]

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from ._array import requests
 from ._array.arguments import as_operand
+from ._array.devices import Device
 from ._array.remote import RemoteTensor
 from ._reports.capabilities import (
     Capabilities,
@@ -33,13 +34,13 @@ from .wire.credentials import File
 Modes: TypeAlias = str | Sequence[int]
 
 
-class Client:
+class Client(Device):
     """A connection to a server, from `connect` or `local`. Thread-safe, and a context manager."""
 
     def __init__(
         self, endpoint: Endpoint, timeout: float | None, on_close: Callable[[], None] | None = None
     ) -> None:
-        self._executor = Executor(endpoint, timeout, RemoteTensor, on_close)
+        self._attach(Executor(endpoint, timeout, RemoteTensor, on_close))
 
     def einsum(
         self,

@@ -12,11 +12,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from . import _client
 from ._array import remote
+from ._array.devices import Device
+from ._transport.executor import Executor
 from ._transport.recording import Caller
 from ._transport.waiting import CancelScope, cancel_scope
 from .tensor.dtypes import Array
@@ -115,16 +117,27 @@ class RemoteTensor(remote.RemoteTensor):
         super().free()
 
 
-class Client:
+class Client(Device):
     """As `einwire.Client`, from `connect` or `local`. `last_run` is shared by all tasks."""
 
     def __init__(self, open_client: Callable[[], _client.Client]) -> None:
         def opened() -> _client.Client:
             client = open_client()
             client._executor.tensor_class, client._executor.present = RemoteTensor, _Tasks()
+            self._attach(client._executor)
             return client
 
         self._opening = _threads(os.getpid()).submit(opened)
+
+    @classmethod
+    def _around(cls, executor: Executor) -> Self:
+        blocking, client = _client.Client._around(executor), super()._around(executor)
+        client._opening = Future()
+        client._opening.set_result(blocking)
+        return client
+
+    def _opened(self) -> Executor:
+        return self._opening.result()._executor
 
     einsum = _awaited(_client.Client.einsum)
     contract = _awaited(_client.Client.contract)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ._array import functions as _functions
+import numpy as np
+
 from .tensor import dtypes
 
 __all__ = ["norm"]
@@ -16,6 +17,6 @@ def norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
     dtype = dtypes.FLOAT64 if dtypes.is_exact(x.dtype) else dtypes.promote([x.dtype])
     # The square of a bfloat16 can pass float32's range.
     wide = dtypes.FLOAT64 if dtype == dtypes.BFLOAT16 else dtypes.accumulator(dtype)
-    size = _functions.abs(x if wide == x.dtype else _functions.astype(x, wide))
-    result = _functions.sqrt(_functions.sum(size * size, axis, keepdims=keepdims))
-    return result if wide == dtype else _functions.astype(result, dtype)
+    size = np.abs(x if wide == x.dtype else np.astype(x, wide))
+    result = np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
+    return result if wide == dtype else np.astype(result, dtype)

@@ -81,9 +81,13 @@ def same(client, function, *operands, remote=None, slack=0):
 def test_elementwise_functions(client, name):
     random = np.random.default_rng(list(name.encode()))
     count = UFUNCS[name].nin if name in UFUNCS else {"where": 3}.get(name, 1)
+    # This one widens float16 to float64, and so do we for the small floats. ml_dtypes does not.
+    types = NUMPY_TYPES if name == "float_power" else TYPES
     for _ in range(40):
         sizes = shape(random)
-        operands = [array(random, partner(random, sizes) if i else sizes) for i in range(count)]
+        operands = [
+            array(random, partner(random, sizes) if i else sizes, types) for i in range(count)
+        ]
         remote = [i == 0 or random.random() < 0.7 for i in range(count)]
         if count > 1 and random.random() < 0.35:
             operands[-1], remote[-1] = (
@@ -267,8 +271,8 @@ def test_int8x4_can_be_moved_and_contracted_but_not_computed_on(client):
         (lambda t: t & t, TypeError, "bitwise_and is not defined for float64"),
         (lambda t: np.stack([t, t.T]), ValueError, "operand 1"),
         (np.linalg.svd, TypeError, r"numpy\.linalg\.svd is not available"),
-        (np.arccos, TypeError, "arccos is not available"),
-        (np.add.reduce, TypeError, r"add\.reduce"),
+        (np.spacing, TypeError, "spacing is not available"),
+        (np.subtract.reduce, TypeError, r"subtract\.reduce"),
         (lambda t: np.exp(t, out=np.empty((2, 3))), TypeError, "with out"),
         (lambda t: t * [t[0], t[1]], TypeError, r"stack\(\)"),
         (lambda t: einwire.sum([t, t]), TypeError, r"stack\(\)"),

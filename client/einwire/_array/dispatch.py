@@ -19,6 +19,7 @@ from ..tensor.dtypes import Casting, DType
 from ..tensor.errors import InvalidArgument, InvalidIndex, InvalidType, counted, quoted
 from . import requests
 from .arguments import as_operand, executor_of
+from .devices import Device
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _NUMBERS = (int, float, complex)
@@ -51,33 +52,48 @@ def in_place_of(
                 if np.einsum not in originals:
                     refuse_out(function.__name__, out)
                 return function(*arguments, **keywords, out=out)
+            where = keywords.pop("where", True) if isinstance(on_arrays, np.ufunc) else True
             results = dispatch(*arguments, **keywords)
-            return write_out(out, results, keywords.get("casting", "same_kind"))
+            return write_out(out, results, keywords.get("casting", "same_kind"), where)
 
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
             is_remote = executor_of(arguments) or executor_of(keywords.values())
+            is_remote = is_remote or isinstance(keywords.get("device"), Device)
             return (remote if is_remote else on_arrays)(*arguments, **keywords)
 
+        remote.__wrapped__ = function  # type: ignore[attr-defined]
         OVERRIDES.update(dict.fromkeys(originals, remote))
         return cast(_F, dispatch)
 
     return register
 
 
-def write_out(out: Any, results: Any, casting: Casting = "same_kind") -> Any:
+def write_out(out: Any, results: Any, casting: Casting = "same_kind", where: Any = True) -> Any:
     """Write a function's result into a tensor, or each of its results into one of a tuple."""
     if isinstance(out, tuple):
         pairs = zip(out, results if isinstance(results, tuple) else [results], strict=True)
-        written = tuple(x if place is None else write_out(place, x, casting) for place, x in pairs)
+        written = tuple(
+            x if place is None else write_out(place, x, casting, where) for place, x in pairs
+        )
         return written if len(written) > 1 else written[0]
     if not isinstance(out, Handle):
         refuse_out("a function", out)
     dtypes.check_cast(results.dtype, out.dtype, casting, "the result, to go into out,")
     if results.ndim > out.ndim:
         raise InvalidArgument(f"out has shape {out.shape}, and the result {results.shape}")
+    if where is not True:
+        results = elementwise("where", read_mask(where), results.astype(out.dtype), out)
     out[...] = results
     return out
+
+
+def read_mask(where: Any) -> Operand:
+    """Read a `where` argument."""
+    mask = as_operand(where, "where")
+    if mask.dtype != dtypes.BOOL:
+        raise InvalidType(f"where must be boolean, not {dtypes.name(mask.dtype)}")
+    return mask
 
 
 def apply(

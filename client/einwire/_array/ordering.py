@@ -8,9 +8,11 @@ import numpy as np
 from .._transport.handle import Constant
 from ..tensor import dtypes
 from ..tensor.errors import InvalidArgument, InvalidType, quoted
-from . import functions, requests
+from . import requests, statistics
 from .arguments import as_operand, as_operands
+from .data_types import astype
 from .dispatch import apply, axes_of, in_place_of, refuse_out
+from .manipulation import reshape, transpose
 
 
 def iota(executor: Any, count: int) -> Any:
@@ -26,7 +28,7 @@ def _lines(function: str, a: Any, axis: Any) -> tuple[Any, int]:
     if np.iterable(axis):
         raise InvalidType(f"{function} takes one axis, not {quoted(axis)}")
     if a.ndim != 1 and (axis is None or not a.ndim):
-        a = functions.reshape(a, -1)
+        a = reshape(a, -1)
     return a, axes_of(function, axis, a.ndim)[0]
 
 
@@ -86,7 +88,7 @@ def _position(function: str, a: Any, axis: Any, out: None, keepdims: bool) -> An
     lines, at = _lines(function, a, axis)
     result = apply(function, [lines], [at])
     shape = [1 if axis is None or each == at else size for each, size in enumerate(np.shape(a))]
-    return functions.reshape(result, shape) if keepdims else result
+    return reshape(result, shape) if keepdims else result
 
 
 @in_place_of(np.argmax)
@@ -111,7 +113,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         sorter = as_operand(sorter, "sorter")
         if sorter.shape != a.shape:
             raise InvalidArgument(f"searchsorted: sorter has shape {sorter.shape}, not {a.shape}")
-        a = functions.take(a, sorter, axis=0)
+        a = np.take(a, sorter, axis=0)
     return apply("searchsorted", [a, v], [int(side == "right")])
 
 
@@ -119,8 +121,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 def nonzero(a: Any) -> tuple[Any, ...]:
     """Return the indices of the elements that are not zero, by axis. It waits for their count."""
     a = as_operand(a, "the operand")
-    truths = a if a.dtype == dtypes.BOOL else functions.astype(a, dtypes.BOOL)
-    found = apply("nonzero", [truths], [int(functions.sum(truths))])
+    truths = a if a.dtype == dtypes.BOOL else astype(a, dtypes.BOOL)
+    found = apply("nonzero", [truths], [int(statistics.sum(truths))])
     return found if isinstance(found, tuple) else (found,)
 
 
@@ -131,7 +133,7 @@ def _total(function: str, a: Any, axis: Any, dtype: Any, out: None, *initial: bo
         dtype = dtypes.canonical(dtype)
         if not dtypes.can_cast(a.dtype, dtype):
             # Each element is rounded first, even if the total is then kept in a wider type.
-            a = functions.astype(a, dtype)
+            a = astype(a, dtype)
     return apply(function, [a], [axis, *(int(bool(x)) for x in initial)], dtype)
 
 
@@ -186,15 +188,23 @@ def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: None = None
 
 @in_place_of(np.prod)
 def prod(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
     """Multiply along axes. Booleans and integers are multiplied in 64 bits, as in NumPy."""
-    a = as_operand(a, "the operand")
+    a = statistics.masked(as_operand(a, "the operand"), where, 1)
     axes, shape = sorted(axes_of("prod", axis, a.ndim)), a.shape
     kept = [each for each in range(a.ndim) if each not in axes]
     if len(axes) != 1:
         sizes = [*(shape[each] for each in kept), math.prod(shape[each] for each in axes)]
-        a = functions.reshape(functions.transpose(a, kept + axes), sizes)
+        a = reshape(transpose(a, kept + axes), sizes)
     result = _total("prod", a, axes[0] if len(axes) == 1 else -1, dtype, out)
+    if initial is not None:
+        result = result * statistics.scalar(initial, result.dtype)
     ones = [size if each in kept else 1 for each, size in enumerate(shape)]
-    return functions.reshape(result, ones) if keepdims else result
+    return reshape(result, ones) if keepdims else result

@@ -1,7 +1,9 @@
 """RemoteTensor: an array whose elements stay on the server."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -9,25 +11,45 @@ import numpy as np
 from .._transport.handle import Handle
 from ..tensor import dtypes
 from ..tensor.dtypes import Array
-from ..tensor.errors import InvalidArgument, InvalidType
-from . import functions, indexing, requests, views, writing
+from ..tensor.errors import InvalidArgument, InvalidType, quoted
+from . import (
+    data_types,
+    devices,
+    indexing,
+    manipulation,
+    ordering,
+    products,
+    requests,
+    selection,
+    statistics,
+    ufunc_methods,
+    views,
+    writing,
+)
+from . import elementwise as pointwise
 from .dispatch import OVERRIDES, elementwise
+from .inspection import API_VERSIONS
+from .placing import placed
 
 
 def _operator(function: str, *, reflected: bool = False) -> Callable[..., Any]:
+    refused = (np.matrix,) if function == "multiply" else ()
+    unusual = (type(None), str, *refused)
+
     def method(self: Handle, *other: Any) -> Any:
         # None and text are not numbers to compare with, and other containers have their own rules.
         if other and (
-            other[0] is None
-            or isinstance(other[0], str)
-            or getattr(other[0], "__array_ufunc__", 0) is None
+            isinstance(other[0], unusual) or getattr(other[0], "__array_ufunc__", 0) is None
         ):
+            if isinstance(other[0], refused):
+                raise InvalidType(
+                    "with a numpy.matrix, * is a matrix product; write @, or pass "
+                    "numpy.asarray() of it"
+                )
             return NotImplemented
         operands = (*other, self) if reflected else (self, *other)
         return (
-            functions.matmul(*operands)
-            if function == "matmul"
-            else elementwise(function, *operands)
+            products.matmul(*operands) if function == "matmul" else elementwise(function, *operands)
         )
 
     return method
@@ -73,35 +95,79 @@ class RemoteTensor(Handle):
         return math.prod(self.shape)
 
     @property
-    def T(self) -> Any:
-        """The tensor with its axes reversed."""
-        return functions.transpose(self)
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
 
-    real, imag = property(functions.real), property(functions.imag)
-    sum, mean, max, min = functions.sum, functions.mean, functions.max, functions.min
-    astype, take, dot, swapaxes = (
-        functions.astype,
-        functions.take,
-        functions.dot,
-        functions.swapaxes,
-    )
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements would take in a NumPy array."""
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> Any:
+        """The client that this tensor belongs to."""
+        return devices.device_of(self._executor)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        """Return this tensor on a client. To reach another, it is downloaded and uploaded."""
+        if stream is not None:
+            raise InvalidArgument("to_device takes no stream")
+        return placed(self, devices.executor_for(device))
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise InvalidArgument(
+                f"the array API's versions are {', '.join(API_VERSIONS)}, not {quoted(api_version)}"
+            )
+        return devices.namespace_of(self._executor)
+
+    T, mT = property(manipulation.transpose), property(manipulation.matrix_transpose)
+    real, imag = property(pointwise.real), property(pointwise.imag)
+    astype, clip, round, dot = data_types.astype, pointwise.clip, pointwise.round, products.dot
+    sum, mean, var, std = statistics.sum, statistics.mean, statistics.var, statistics.std
+    max, min, all, any = statistics.max, statistics.min, statistics.all, statistics.any
+    prod, cumsum, cumprod = ordering.prod, ordering.cumsum, ordering.cumprod
+    argmax, argmin, argsort = ordering.argmax, ordering.argmin, ordering.argsort
+    nonzero, searchsorted = ordering.nonzero, ordering.searchsorted
+    copy, ravel, squeeze = manipulation.copy, manipulation.ravel, manipulation.squeeze
+    swapaxes, take, repeat = manipulation.swapaxes, selection.take, selection.repeat
 
     def conj(self) -> Any:
-        """Return the complex conjugate."""
-        return functions.conj(self) if self.dtype.kind == "c" else self.__copy__()
+        """Return the complex conjugate, or a view of a tensor that is not complex."""
+        return elementwise("conjugate", self) if self.dtype.kind == "c" else views.alias(self)
 
     conjugate = conj
 
     def transpose(self, *axes: Any) -> Any:
         """Reorder the axes; by default, reverse them."""
-        return functions.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         """Give the elements another shape."""
-        return functions.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
-    def item(self) -> Any:
-        """Download the only element, as a Python number."""
+    def flatten(self, order: str = "C") -> Any:
+        """Return a copy with one axis."""
+        return self.reshape(-1, order=order, copy=True)
+
+    def fill(self, value: Any) -> None:
+        """Write one value everywhere."""
+        self[...] = statistics.scalar(value, self.dtype)
+
+    def sort(self, axis: int = -1, *arguments: Any, **keywords: Any) -> None:
+        """Sort in place. The arguments are those of `einwire.sort`."""
+        self[...] = ordering.sort(self, operator.index(axis), *arguments, **keywords)
+
+    def tolist(self) -> Any:
+        """Download the elements, as nested lists of Python numbers."""
+        return self._download().tolist()
+
+    def item(self, *index: Any) -> Any:
+        """Download one element as a Python number; by default, the only one."""
+        if index:
+            key = index[0] if len(index) == 1 else index
+            return (self if isinstance(key, tuple) else self.ravel())[key].item()
         if self.size != 1:
             raise InvalidType(f"a tensor of shape {self.shape} is not one number")
         return self._download().item()
@@ -118,6 +184,8 @@ class RemoteTensor(Handle):
     __and__, __rand__ = _operators("bitwise_and")
     __or__, __ror__ = _operators("bitwise_or")
     __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("left_shift")
+    __rshift__, __rrshift__ = _operators("right_shift")
     __neg__, __pos__, __abs__, __invert__ = map(
         _operator, ("negative", "positive", "absolute", "invert")
     )
@@ -141,7 +209,7 @@ class RemoteTensor(Handle):
         return _operator("power")(self, exponent)
 
     def __contains__(self, value: Any) -> bool:
-        return bool(self.size and elementwise("equal", self, value).max())
+        return bool(elementwise("equal", self, value).any())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
@@ -166,6 +234,23 @@ class RemoteTensor(Handle):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise InvalidType(f"only an integer with no axes is an index, and not {self!r}")
+        return int(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item()) if ndigits is None else self.round(ndigits)
+
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        """Export a download. To one who wants no copy it is read-only, if DLPack can say so."""
+        array = self._download()
+        array.flags.writeable = copy is not False or (options.get("max_version") or (0,))[0] < 1
+        return array.__dlpack__(**{key: x for key, x in options.items() if x is not None})
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidArgument(
@@ -174,18 +259,20 @@ class RemoteTensor(Handle):
         return np.asarray(self._download(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if method != "__call__":
+        if method == "__call__":
+            return _override(ufunc)(*inputs, **keywords)
+        if (function := ufunc_methods.method_of(ufunc, method)) is None:
             _refuse(f"numpy.{ufunc.__name__}.{method}")
-        if "out" in keywords:
-            _refuse(f"numpy.{ufunc.__name__} with out, as in `array += tensor`,")
-        if keywords:
-            _refuse(f"numpy.{ufunc.__name__} with {' or '.join(keywords)}")
-        return _override(ufunc, inputs, {})
+        return function(*inputs, **keywords)
 
     def __array_function__(
         self, function: Any, types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
-        return _override(function, arguments, keywords)
+        override = _override(function)
+        if devices.takes_device(override):
+            # As in `numpy.zeros(3, like=tensor)`, where the tensor is not among the arguments.
+            override = devices.creating_on(self._executor, override)
+        return override(*arguments, **keywords)
 
     def __copy__(self) -> Self:
         """Return another handle on the same elements, which can be freed on its own."""
@@ -205,10 +292,10 @@ class RemoteTensor(Handle):
         return f"RemoteTensor(shape={self.shape}, dtype={dtypes.name(self.dtype)}{freed})"
 
 
-def _override(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _override(function: Any) -> Callable[..., Any]:
     if function not in OVERRIDES:
         _refuse(f"{getattr(function, '__module__', 'numpy')}.{function.__name__}")
-    return OVERRIDES[function](*arguments, **keywords)
+    return OVERRIDES[function]
 
 
 def _refuse(what: str) -> NoReturn:

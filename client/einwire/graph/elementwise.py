@@ -12,16 +12,21 @@ def _elementwise(call: Operation) -> Results:
     return [(dtype, shape) for dtype in types[len(call.operands) :]]
 
 
-# Each has this name in NumPy and in CuPy, so adding one here is all that it takes.
+# Each has this name in NumPy and in CuPy, so a server needs no code for it.
 UFUNCS: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for name in (
-        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
-        *("negative", "positive", "absolute", "conjugate", "square", "reciprocal"),
-        *("exp", "log", "log1p", "log10", "sqrt", "tanh", "sin", "cos", "isnan", "isfinite"),
+        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod"),
+        *("negative", "positive", "absolute", "fabs", "conjugate", "square", "reciprocal"),
+        *("power", "float_power", "sqrt", "cbrt", "hypot", "gcd", "lcm"),
+        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "logaddexp2"),
+        *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "deg2rad", "rad2deg"),
+        *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+        *("ceil", "floor", "trunc", "rint", "sign", "heaviside", "copysign", "nextafter", "ldexp"),
+        *("isnan", "isinf", "isfinite", "signbit", "maximum", "minimum", "fmax", "fmin"),
         *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-        *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "maximum", "minimum"),
-        *("logical_and", "logical_or", "logical_not"),
+        *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
+        *("logical_and", "logical_or", "logical_xor", "logical_not"),
     )
 }
 

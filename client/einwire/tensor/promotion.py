@@ -33,6 +33,9 @@ def loop_types(function: str, kinds: Sequence[Kind]) -> tuple[DType, ...]:
         if function.startswith("logical_"):
             # CuPy lacks some of NumPy's loops for these, and only truth matters to them.
             found: Sequence[DType] = (dtypes.BOOL,) * (len(kinds) + 1)
+        elif function in ("ceil", "floor", "trunc") and dtypes.is_exact(np.dtype(kinds[0])):
+            # Before NumPy 2.1 these gave floats.
+            found = (np.dtype(kinds[0]),) * 2
         elif isinstance(ufunc := getattr(np, function), np.ufunc):
             found = ufunc.resolve_dtypes((*map(_stand_in, kinds), *[None] * ufunc.nout))
             found = [_restored(dtype, kinds) for dtype in found]
@@ -44,8 +47,31 @@ def loop_types(function: str, kinds: Sequence[Kind]) -> tuple[DType, ...]:
             return tuple(map(dtypes.canonical, found))
     except TypeError:
         pass
-    names = (dtypes.name(k) if isinstance(k, np.dtype) else f"a Python {k.__name__}" for k in kinds)
-    raise InvalidType(f"{function} is not defined for {' and '.join(names)}")
+    raise InvalidType(f"{function} is not defined for {_listed(kinds)}")
+
+
+def types_giving(
+    ufunc: np.ufunc, kinds: Sequence[Kind], result: DType, casting: dtypes.Casting
+) -> list[DType]:
+    """Return the types that NumPy casts a ufunc's operands to, when it is given a `dtype`."""
+    try:
+        found = ufunc.resolve_dtypes(
+            (*map(_stand_in, kinds), *[None] * ufunc.nout),
+            signature=(*[None] * ufunc.nin, *[np.dtype(_stand_in(result))] * ufunc.nout),
+            casting=casting,
+        )
+    except TypeError:
+        raise InvalidType(
+            f"{ufunc.__name__} cannot give {dtypes.name(result)} from {_listed(kinds)} under "
+            f"casting={casting!r}"
+        ) from None
+    return [dtypes.canonical(_restored(dtype, [result])) for dtype in found[: ufunc.nin]]
+
+
+def _listed(kinds: Sequence[Kind]) -> str:
+    return " and ".join(
+        dtypes.name(k) if isinstance(k, np.dtype) else f"a Python {k.__name__}" for k in kinds
+    )
 
 
 def common_type(kinds: Sequence[Kind]) -> DType:

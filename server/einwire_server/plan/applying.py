@@ -206,7 +206,10 @@ class _Planner:
                 operand.dtype, dtype
             )
             routes.append(self._copy(route, route.tensor.order, dtype) if rounds else route)
-        return self._loop(Op.MAP, routes, [*map(dtypes.accumulator, (*loop_types, output))])
+        types = [*loop_types, output]
+        # The neighbour of a narrow float in float32 would round back to it.
+        wide = types if self._function == "nextafter" else map(dtypes.accumulator, types)
+        return self._loop(Op.MAP, routes, [*wide])
 
     def _extremum(self) -> Route:
         kept = iter(self._modes)
