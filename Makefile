@@ -5,9 +5,11 @@ STAND_INS := tests/support/cupy_on_cpu
 PROTOS := $(wildcard proto/einwire/v1/*.proto)
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 SIMULATE := $(BIN)/python tests/support/simulated.py
+# What runs again on both simulated platforms, and what on one.
 ON_GPU := tests/gpu/test_gpu_kernels.py tests/gpu/test_hard_cases.py tests/unit/test_plans.py \
-	$(patsubst %,tests/service/test_%.py,cases contract functions graphs small_floats sums types)
-ON_CUDA := tests/unit/test_take.py $(patsubst %,tests/service/test_%.py,resident slicing)
+	$(patsubst %,tests/service/test_%.py,cases contract functions graphs small_floats types)
+ON_CUDA := tests/unit/test_take.py \
+	$(patsubst %,tests/service/test_%.py,client explain resident slicing stream sums tuning unary)
 REPORT ?= gpu-report.txt
 
 .PHONY: demo test test-all check-gpu lint bench bench-gpu stubs clean
@@ -22,6 +24,7 @@ test: .venv/.with-test
 test-all: .venv/.with-cutensor .tools/cupy_on_cpu/built .tools/release test
 	$(PYTEST) $(PYTEST_ARGS) --slow -m slow
 	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda $(ON_GPU) $(ON_CUDA)
+	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda tests/faults/test_faults.py -k "cancel or deadline"
 	$(SIMULATE) rocm $(PYTEST) $(PYTEST_ARGS) --device rocm $(ON_GPU)
 
 ifdef SIMULATED
