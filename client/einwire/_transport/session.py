@@ -10,6 +10,7 @@ import itertools
 import queue
 import secrets
 import threading
+import time
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -130,16 +131,20 @@ class Session:
             self._failures.copy().items(), key=lambda x: x[0] is not caller
         ):
             is_due = owner is caller or reading is None or failure in spoiling
-            if is_due and self._failures.pop(owner, None):
+            if is_due and self._failures.pop(owner, None) is not None:
                 raise type(failure.error)(*failure.error.args)
         for error, name in spoiling:
             if name:
                 raise type(error)(f"an operand could not be computed, as {name} failed: {error}")
 
     def _serve(self) -> None:
+        is_asleep, hold_due = True, 0.0
         while not self._closed:
-            self._keep_hold()
-            waits = self._take(*self._gather())
+            if time.monotonic() > hold_due:
+                self._keep_hold()
+                hold_due = time.monotonic() + _HOLD_CHECK_S / 2
+            items, is_quiet = self._gather(is_asleep=is_asleep)
+            waits, is_asleep = self._take(items, is_quiet), is_quiet
             for stretches in self._recording.batches():
                 self._send(stretches)
             for wait in waits:
@@ -148,11 +153,14 @@ class Session:
             if isinstance(item := self._queue.get(), _Wait):
                 item.box.put(True)
 
-    def _gather(self) -> tuple[list[Recorded | _Claim | _Wait], bool]:
-        """Wait for work, and then for more. Return it, and whether the program has gone quiet."""
+    def _gather(self, *, is_asleep: bool) -> tuple[list[Recorded | _Claim | _Wait], bool]:
+        """Return what is queued within a moment, and whether the program has gone quiet.
+
+        While a program is busy, only its waits wake this thread early.
+        """
         items, is_quiet = [], False
         try:
-            if not self._recording.open.operations:
+            if is_asleep:
                 items.append(self._queue.get(timeout=_HOLD_CHECK_S))
             self._hurry.get(timeout=_QUIET_S)
         except queue.Empty:
