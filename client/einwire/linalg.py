@@ -1,22 +1,22 @@
-"""The one function of `numpy.linalg` that quimb needs to contract a network."""
+"""The array API standard's linear algebra, and the rest of `numpy.linalg`."""
 
-from typing import Any
+# ruff: noqa: I001
 
-import numpy as np
+from numpy.linalg import LinAlgError
 
-from .tensor import dtypes
+from ._array.factorizations import (
+    cholesky, det, eig, eigh, eigvals, eigvalsh, inv, lstsq, matrix_rank, pinv, qr, slogdet, solve,
+    svd, svdvals, tensorinv, tensorsolve,
+)  # fmt: skip
+from ._array.matrix_products import (
+    cross, diagonal, matmul, matrix_power, matrix_transpose, multi_dot, outer, tensordot, trace,
+    vecdot,
+)  # fmt: skip
+from ._array.norms import cond, matrix_norm, norm, vector_norm
 
-__all__ = ["norm"]
-
-
-def norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-    """Return the Frobenius norm, over all axes or the given ones.
-
-    It is float64 for integers, and float32 for floats under 16 bits, which may not hold it.
-    """
-    dtype = dtypes.FLOAT64 if dtypes.is_exact(x.dtype) else dtypes.promote([x.dtype])
-    # The square of a bfloat16 can pass float32's range.
-    wide = dtypes.FLOAT64 if dtype == dtypes.BFLOAT16 else dtypes.accumulator(dtype)
-    size = np.abs(x if wide == x.dtype else np.astype(x, wide))
-    result = np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
-    return result if wide == dtype else np.astype(result, dtype)
+__all__ = [
+    "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",
+    "eigvalsh", "inv", "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank",
+    "matrix_transpose", "multi_dot", "norm", "outer", "pinv", "qr", "slogdet", "solve", "svd",
+    "svdvals", "tensordot", "tensorinv", "tensorsolve", "trace", "vecdot", "vector_norm",
+]  # fmt: skip

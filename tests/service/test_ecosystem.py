@@ -94,7 +94,7 @@ def test_what_libraries_probe(client):
     assert autoray.astype(tensor, "float64").dtype == np.float64
     np.testing.assert_array_equal(autoray.to_numpy(tensor), [[1, 2, 3]])
     assert (tensor.device, hasattr(tensor, "flags")) == (client, False)
-    assert not hasattr(einwire.linalg, "svd")
+    assert not hasattr(einwire.linalg, "expm")
     assert (np.shape(tensor), np.ndim(tensor), np.size(tensor), len(tensor)) == ((1, 3), 2, 3, 1)
     assert ((tensor * 0.25).dtype, einwire.einsum(",ij", 0.25, tensor).dtype) == (
         "float32",

@@ -270,7 +270,7 @@ def test_int8x4_can_be_moved_and_contracted_but_not_computed_on(client):
         (lambda t: t.take([6]), IndexError, "index 6"),
         (lambda t: t & t, TypeError, "bitwise_and is not defined for float64"),
         (lambda t: np.stack([t, t.T]), ValueError, "operand 1"),
-        (np.linalg.svd, TypeError, r"numpy\.linalg\.svd is not available"),
+        (np.roots, TypeError, r"numpy\.roots is not available"),
         (np.spacing, TypeError, "spacing is not available"),
         (np.subtract.reduce, TypeError, r"subtract\.reduce"),
         (lambda t: np.exp(t, out=np.empty((2, 3))), TypeError, "with out"),

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
+
 from ..tensor import dtypes
 from ..tensor.dtypes import DType
 from ..tensor.errors import InvalidArgument, InvalidType, quoted
@@ -15,6 +17,8 @@ from .rows import Kind, Operation, Results, Row, Shape, Workspace, check_axes
 Described: TypeAlias = tuple[Results, Workspace]
 
 FLAG, NATURAL = range(2), range(1 << 63)
+# A scaling's place here is the parameter of a transform.
+FFT_NORMS = ("backward", "ortho", "forward")
 
 
 def row(operand_count: int, describe: Callable[[Operation], Described]) -> Row:
@@ -42,6 +46,11 @@ def parameters(call: Operation, **allowed: range) -> tuple[int, ...]:
             bounds = f"from {span[0]} to {span[-1]}" if span[-1] < NATURAL[-1] else f">= {span[0]}"
             raise InvalidArgument(f"{call.name}: {name} must be {bounds}, not {quoted(value)}")
     return given
+
+
+def inexact(dtype: DType) -> DType:
+    """Return the type in which LAPACK or an FFT takes elements of this one."""
+    return dtypes.FLOAT64 if dtypes.is_exact(dtype) else dtypes.accumulator(dtype)
 
 
 def _along(call: Operation, length: int | None) -> Shape:
@@ -112,15 +121,55 @@ def _iota(call: Operation) -> Described:
     return [(dtypes.INT64, (count,))], Workspace((), (0,), (dtypes.INT64,), 0, count)
 
 
+def _fft(call: Operation) -> Described:
+    axis, n, _ = parameters(call, axis=NATURAL, n=NATURAL[1:], norm=range(len(FFT_NORMS)))
+    (x,), name = call.operands, call.name
+    if name == "rfft" and x.dtype.kind == "c":
+        raise InvalidType(f"rfft takes real numbers, and not {x.dtype}")
+    dtype = inexact(x.dtype)
+    result = np.finfo(dtype).dtype if name == "irfft" else np.result_type(dtype, dtypes.COMPLEX64)
+    # Twiddles and scratch, both longer for a length with a large prime factor; and any casts.
+    lines = 2 if pow(2 * 3 * 5 * 7 * 11, 64, n) == 0 else 12
+    is_cast = dtype != (dtypes.FLOAT64 if name == "rfft" else dtypes.COMPLEX128)
+    item_bytes = 16 * (lines * n + is_cast * (n + x.sizes[axis]))
+    workspace = _lines(call, dtype, item_bytes, 0.3 * lines * n * n.bit_length())
+    shape = _along(call, n // 2 + 1 if name == "rfft" else n)
+    return [(result, shape)], workspace._replace(is_strided=True)
+
+
+def _random(call: Operation) -> Described:
+    """Each key, which is two uint64, seeds `count` numbers. So tiles and threads change nothing."""
+    (keys, *bounds), dtype = call.operands, call.attributes.dtype
+    count, *_ = parameters(call, count=NATURAL, **{"endpoint": FLAG} if bounds else {})
+    if keys.dtype != dtypes.UINT64 or keys.sizes[-1:] != (2,):
+        raise InvalidArgument(f"{call.name} takes keys of two uint64 as its first operand")
+    allowed = (dtypes.BOOL, *dtypes.INTEGERS) if bounds else (dtypes.FLOAT32, dtypes.FLOAT64)
+    if dtype is None or dtype not in allowed:
+        raise InvalidType(f"{call.name}: dtype must be one of {', '.join(map(str, allowed))}")
+    shape = (*keys.sizes[:-1], count)
+    for bound in bounds:
+        if bound.dtype.kind not in "biu":
+            raise InvalidType(f"{call.name}: the bounds must be integers, and not {bound.dtype}")
+        if bound.sizes not in ((1,), shape):
+            raise InvalidArgument(
+                f"{call.name}: a bound must have shape (1,) or {shape}, and not {bound.sizes}"
+            )
+    wide = [dtypes.UINT64 if x.dtype == dtypes.UINT64 else dtypes.INT64 for x in bounds]
+    # NumPy checks arrays of bounds in copies, which for 64-bit results may be of Python's integers.
+    item_bytes = count * (8 * bool(bounds) + 64 * sum(x.sizes != (1,) for x in bounds))
+    ranks, types = (1,) * len(call.operands), (dtypes.UINT64, *wide)
+    return [(dtype, shape)], Workspace(shape[:-1], ranks, types, item_bytes, 10 * count + 20_000)
+
+
 ROWS = {
-    "sort": row(1, _sort),
-    "argsort": row(1, _sort),
-    "argmax": row(1, _position),
-    "argmin": row(1, _position),
-    "cumulative_sum": row(1, _total),
-    "cumulative_prod": row(1, _total),
+    **dict.fromkeys(("sort", "argsort"), row(1, _sort)),
+    **dict.fromkeys(("argmax", "argmin"), row(1, _position)),
+    **dict.fromkeys(("cumulative_sum", "cumulative_prod"), row(1, _total)),
     "prod": row(1, functools.partial(_total, is_running=False)),
     "searchsorted": row(2, _searchsorted),
     "nonzero": row(1, _nonzero),
     "iota": row(1, _iota),
+    **dict.fromkeys(("fft", "ifft", "rfft", "irfft"), row(1, _fft)),
+    **dict.fromkeys(("random_uniform", "random_normal"), row(1, _random)),
+    "random_integers": row(3, _random),
 }

@@ -8,7 +8,7 @@ from ..tensor import subscripts
 from ..tensor.contraction import Contraction
 from ..tensor.descriptor import Descriptor, check_addressable, type_of
 from ..tensor.errors import InvalidArgument, Unsupported, counted, quoted
-from . import elementwise, library, shapes
+from . import elementwise, library, linalg, shapes
 from .rows import Kind, Operation, Results, Row
 
 
@@ -38,6 +38,7 @@ TABLE: dict[str, Row] = {
     **elementwise.ROWS,
     **shapes.ROWS,
     **library.ROWS,
+    **linalg.ROWS,
     "einsum": Row(Kind.CONTRACTION, None, _contraction, Contraction),
     "contract": Row(Kind.CONTRACTION, None, _contraction, Contraction),
 }

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import numpy as np
 from grpc import StatusCode
 
 
@@ -29,6 +30,12 @@ class InvalidIndex(InvalidArgument, IndexError):
     """An `InvalidArgument` for which NumPy raises `IndexError`."""
 
     _reason = "INVALID_INDEX"
+
+
+class LinAlgError(InvalidArgument, np.linalg.LinAlgError):
+    """An `InvalidArgument` for a matrix that cannot be factorised, which is NumPy's error too."""
+
+    _reason = "LINEAR_ALGEBRA"
 
 
 class Unsupported(Error):

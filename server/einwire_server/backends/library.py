@@ -5,11 +5,14 @@ An item's axes are always last, whatever `axis` says. Any array may have any str
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from einwire.tensor.errors import InvalidArgument
+import numpy as np
+
+from einwire.graph.linalg import QR_MODES
+from einwire.tensor.errors import InvalidArgument, LinAlgError
 
 from ..plan.steps import Step
 
@@ -20,7 +23,20 @@ def bind(functions: Mapping[str, Function], xp: ModuleType, step: Step) -> Funct
     """Return what carries out a CALL, given an array for each of its views."""
     assert step.operation
     function, parameters = functions[step.function], step.operation.attributes.integers
-    return lambda *arrays: function(xp, *arrays, *parameters)
+
+    def call(*arrays: Any) -> None:
+        try:
+            function(xp, *arrays, *parameters)
+        except np.linalg.LinAlgError as error:
+            raise LinAlgError(str(error)) from None
+
+    return call
+
+
+def store(outs: Sequence[Any], results: Any) -> None:
+    """Write a library's result, or its tuple of them."""
+    for out, result in zip(outs, results if outs[1:] else [results], strict=True):
+        out[...] = result
 
 
 def _sort(xp: Any, x: Any, out: Any, axis: int, descending: int, stable: int) -> None:
@@ -74,6 +90,57 @@ def _iota(xp: Any, first: Any, out: Any, count: int) -> None:
         done += more
 
 
+def _finite(xp: Any, a: Any) -> Any:
+    """Refuse a matrix on which an iteration of LAPACK's may never end, or may end in rubbish."""
+    if not xp.isfinite(a).all():
+        raise LinAlgError("the matrix holds a NaN or an infinity")
+    return a
+
+
+def _by_lu(name: str, xp: Any, a: Any, *outs: Any) -> None:
+    store(outs, getattr(xp.linalg, name)(a))
+
+
+def _solve(xp: Any, a: Any, b: Any, out: Any) -> None:
+    out[...] = xp.linalg.solve(a, b)
+
+
+def _cholesky(xp: Any, a: Any, out: Any, upper: int) -> None:
+    if upper:
+        a, out = a.swapaxes(-1, -2), out.swapaxes(-1, -2)
+    out[...] = xp.linalg.cholesky(a)
+
+
+def _eigh(name: str, xp: Any, a: Any, *rest: Any) -> None:
+    *outs, upper = rest
+    if not xp.isfinite(a).all():
+        # The other triangle may hold anything.
+        _finite(xp, xp.triu(a) if upper else xp.tril(a))
+    store(outs, getattr(xp.linalg, name)(a, "U" if upper else "L"))
+
+
+def _eig(name: str, xp: Any, a: Any, *outs: Any) -> None:
+    store(outs, getattr(xp.linalg, name)(_finite(xp, a)))
+
+
+def _svd(xp: Any, a: Any, u: Any, s: Any, vh: Any, full: int) -> None:
+    store((u, s, vh), xp.linalg.svd(_finite(xp, a), bool(full)))
+
+
+def _svdvals(xp: Any, a: Any, out: Any) -> None:
+    out[...] = xp.linalg.svd(_finite(xp, a), compute_uv=False)
+
+
+def _qr(xp: Any, a: Any, *rest: Any) -> None:
+    *outs, mode = rest
+    store(outs, xp.linalg.qr(a, QR_MODES[mode]))
+
+
+def _lstsq(xp: Any, a: Any, b: Any, cutoff: Any, *outs: Any) -> None:
+    x, residuals, rank, s = xp.linalg.lstsq(_finite(xp, a), b, float(cutoff))
+    store(outs, (x, residuals if residuals.size else 0, rank, s))
+
+
 FUNCTIONS: dict[str, Function] = {
     "sort": _sort,
     "argsort": _argsort,
@@ -85,4 +152,13 @@ FUNCTIONS: dict[str, Function] = {
     "searchsorted": _searchsorted,
     "nonzero": _nonzero,
     "iota": _iota,
+    **{name: functools.partial(_by_lu, name) for name in ("inv", "det", "slogdet")},
+    "solve": _solve,
+    "cholesky": _cholesky,
+    **{name: functools.partial(_eigh, name) for name in ("eigh", "eigvalsh")},
+    **{name: functools.partial(_eig, name) for name in ("eig", "eigvals")},
+    "svd": _svd,
+    "svdvals": _svdvals,
+    "qr": _qr,
+    "lstsq": _lstsq,
 }
