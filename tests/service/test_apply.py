@@ -47,6 +47,11 @@ CALLS = [
     ("slice", [SMALL], [1, 1, 1, 0, 2, 2], [SMALL[1:, ::2]]),
     ("take", [X, np.int64([2, 0])], [1], [X[:, [2, 0]]]),
     ("concatenate", [X, X], [1], [np.concatenate([X, X], 1)]),
+    ("assign", [SMALL, np.int64([3, 1]), np.int8(9)], [], [np.int8([[100, 9, -7], [9, 3, 5]])]),
+    ("sort", [X], [1, 0, 0], [np.sort(X, 1)]),
+    ("argmax", [SMALL], [1], [SMALL.argmax(1)]),
+    ("searchsorted", [np.arange(3.0), X], [0], [np.searchsorted(np.arange(3.0), X)]),
+    ("nonzero", [SMALL], [6], np.nonzero(SMALL)),
     ("exp", [X[:0]], [], [X[:0]]),
 ]
 each_call = pytest.mark.parametrize(
@@ -93,6 +98,7 @@ def test_results_under_names(stub, client, root):
     example = re.search(r'^{"function".*', (root / "docs/protocol.md").read_text(), re.M)[0]
     (sums,) = stub.Apply(json_format.Parse(example, pb.ApplyRequest())).results
     assert sums.values.integers == (SMALL // 7).sum(1).tolist()
+    apply(stub, "assign", {"name": "rest"}, np.int64(0), np.int8(-1))
     (rest,) = apply(stub, "identity", {"name": "rest"})
     np.testing.assert_array_equal(array_of(rest), SMALL % 7)
     client.delete("matrix")

@@ -97,7 +97,7 @@ def _sum(operands: Sequence[Descriptor], parameters: Parameters) -> Contraction:
     (source,), axes, dtype = operands, parameters.integers, parameters.dtype
     check_axes("sum", axes, len(source.sizes))
     if dtype is None and source.dtype.kind in "biu":
-        dtype = dtypes.canonical("uint64" if source.dtype.kind == "u" else "int64")
+        dtype = dtypes.UINT64 if source.dtype.kind == "u" else dtypes.INT64
     modes = tuple(range(len(source.sizes)))
     notation = Notation((modes,), tuple(mode for mode in modes if mode not in axes))
     return contraction.einsum(notation, operands, dtype, None, Search.AUTO)

@@ -99,6 +99,7 @@ def _steps(
         shares = [cost.step_seconds(step, buffer_bytes, engine) for step in whole_tile]
         for step, share in zip(whole_tile, shares, strict=True):
             roles, sizes, strides = _axes(step)
+            runs = itertools.chain(map(named, step.axes), itertools.repeat([]))
             yield plan_pb2.PlanStep(
                 op=step.name,
                 engine=step.kind.library if step.kind else engine.name,
@@ -107,9 +108,7 @@ def _steps(
                 seconds=part.runs * stage.seconds * share / sum(shares),
                 axes=[
                     plan_pb2.PlanAxis(role=role, modes=run, size=size)
-                    for role, run, size in itertools.zip_longest(
-                        roles, map(named, step.axes), sizes
-                    )
+                    for role, run, size in zip(roles, runs, sizes, strict=False)
                 ],
                 operands=[
                     plan_pb2.PlanOperand(
@@ -117,7 +116,7 @@ def _steps(
                         dtype=messages.encode_dtype(view.dtype),
                         strides=its,
                     )
-                    for view, its in zip((*step.sources, step.target), strides, strict=True)
+                    for view, its in zip(step.views, strides, strict=True)
                 ],
             )
 
@@ -130,9 +129,11 @@ def _axes(step: Step) -> tuple[list[str], tuple[int, ...], list[tuple[int, ...]]
         roles = [*["batch"] * (len(a) - 2), "m", "n", "k"]
         strides = [(*a[:-1], 0, a[-1]), (*b[:-2], 0, b[-1], b[-2]), (*target.strides, 0)]
         return roles, (*target.sizes, step.sources[0].sizes[-1]), strides
-    if step.op is Op.TAKE:
-        (outer, _, inner), (index,) = (view.strides for view in step.sources)
-        return ["batch"] * 3, target.sizes, [(outer, 0, inner), (0, index, 0), target.strides]
+    if step.op in (Op.TAKE, Op.SCATTER, Op.CALL):
+        # Their tensors differ in shape, so one of them stands for the step.
+        sizes = (target if step.op is Op.TAKE else step.sources[0]).sizes
+        roles = ["batch" if axis < len(step.axes) else "item" for axis in range(len(sizes))]
+        return roles, sizes, [view.strides for view in step.views]
     views: tuple[View, ...] = (*step.sources, target)
     sizes = views[0].sizes
     strides = [view.strides + (0,) * (len(sizes) - len(view.strides)) for view in views]
