@@ -11,7 +11,8 @@ from numpy import (
     newaxis, pi, uint8, uint16, uint32, uint64,
 )
 
-from . import aio, linalg
+from . import aio, lib, linalg
+from ._array import einops_backend as _einops_backend
 from ._array.creation import (
     arange, array, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace,
     meshgrid, ones, ones_like, tril, triu, zeros, zeros_like,
@@ -28,6 +29,29 @@ from ._array.elementwise import (
     maximum, minimum, mod, multiply, negative, nextafter, not_equal, positive, pow, power, rad2deg,
     radians, real, reciprocal, remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt,
     square, subtract, tan, tanh, true_divide, trunc,
+)
+from ._array.extras.arranging import (
+    append, array_split, atleast_1d, atleast_2d, atleast_3d, block, column_stack, delete, dsplit,
+    dstack, fliplr, flipud, hsplit, hstack, insert, pad, rot90, sliding_window_view, split, vsplit,
+    vstack,
+)
+from ._array.extras.matrices import (
+    cross, diag, diagflat, diagonal, fill_diagonal, identity, inner, kron, outer, trace, tri, vdot,
+)
+from ._array.extras.nans import (
+    nan_to_num, nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod,
+    nanstd, nansum, nanvar,
+)
+from ._array.extras.numerics import (
+    allclose, angle, array_equal, convolve, gradient, interp, isclose, polyval, sinc, trapezoid,
+)
+from ._array.extras.selecting import (
+    argwhere, compress, copyto, extract, flatnonzero, indices, ix_, ravel_multi_index, select,
+    unravel_index,
+)
+from ._array.extras.summaries import (
+    average, bincount, corrcoef, cov, digitize, histogram, median, nanmedian, nanpercentile,
+    nanquantile, percentile, ptp, quantile,
 )
 from ._array.inspection import __array_api_version__, __array_namespace_info__
 from ._array.manipulation import (
@@ -108,4 +132,17 @@ __all__ = [
     "isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     # Statistics
     "all", "amax", "amin", "any", "count_nonzero", "max", "mean", "min", "std", "sum", "var",
+    # Beyond the standard
+    "allclose", "angle", "append", "argwhere", "array_equal", "array_split", "atleast_1d",
+    "atleast_2d", "atleast_3d", "average", "bincount", "block", "column_stack", "compress",
+    "convolve", "copyto", "corrcoef", "cov", "cross", "delete", "diag", "diagflat", "diagonal",
+    "digitize", "dsplit", "dstack", "extract", "fill_diagonal", "flatnonzero", "fliplr", "flipud",
+    "gradient", "histogram", "hsplit", "hstack", "identity", "indices", "inner", "insert", "interp",
+    "isclose", "ix_", "kron", "lib", "median", "nan_to_num", "nanargmax", "nanargmin", "nancumprod",
+    "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod",
+    "nanquantile", "nanstd", "nansum", "nanvar", "outer", "pad", "percentile", "polyval", "ptp",
+    "quantile", "ravel_multi_index", "rot90", "select", "sinc", "sliding_window_view", "split",
+    "trace", "trapezoid", "tri", "unravel_index", "vdot", "vsplit", "vstack",
 ]
+
+_einops_backend.install()

@@ -28,6 +28,7 @@ from . import (
 )
 from . import elementwise as pointwise
 from .dispatch import OVERRIDES, elementwise
+from .extras import matrices
 from .inspection import API_VERSIONS
 from .placing import placed
 
@@ -132,6 +133,8 @@ class RemoteTensor(Handle):
     nonzero, searchsorted = ordering.nonzero, ordering.searchsorted
     copy, ravel, squeeze = manipulation.copy, manipulation.ravel, manipulation.squeeze
     swapaxes, take, repeat = manipulation.swapaxes, selection.take, selection.repeat
+
+    diagonal, trace = matrices.diagonal, matrices.trace
 
     def conj(self) -> Any:
         """Return the complex conjugate, or a view of a tensor that is not complex."""
