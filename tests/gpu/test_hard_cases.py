@@ -40,9 +40,12 @@ def test_every_function_of_every_pair_of_edge_values(client, dtype):
         is_right = got == expected
         if expected.dtype.kind in "fc":
             # The error of a complex power grows with its logarithm, in NumPy too.
-            units = 256 if (name, dtype.kind) == ("power", "c") else 8
+            units = 256 if "power" in name and dtype.kind == "c" else 8
             tolerance = {"rtol": units * np.finfo(dtype).eps, "atol": np.finfo(dtype).tiny}
             is_right |= np.isclose(got, expected, equal_nan=True, **tolerance)
+            # Beside an infinite part, the other may still differ by its rounding.
+            parts = [np.isclose(f(got), f(expected), **tolerance) for f in (np.real, np.imag)]
+            is_right |= np.all(parts, axis=0)
             if name in ("floor_divide", "remainder"):
                 is_right &= np.isnan(expected) | (np.signbit(got) == np.signbit(expected))
         compared += 1

@@ -5,6 +5,8 @@
 #define COMPLEX template <class T, class Z = complex<T>> __device__
 
 namespace np {
+constexpr double LN_2 = 0.693147180559945309;
+
 REAL bool is_nan(T x) { return x != x; }
 
 // Complex numbers are ordered by their real parts first, and not at all if a part is NaN.
@@ -20,6 +22,14 @@ inline __device__ float round_to_odd(double x) {
 // A large integer must first lose the bits that a double has no room for, in the same way.
 REAL float round_to_odd(T x) {
   return round_to_odd(double(fabs(double(x)) >= 1LL << 53 && (x & 2047) ? (x & ~T(2047)) | 2048 : x));
+}
+
+REAL unsigned long long magnitude(T x) { return x < 0 ? 0ULL - x : x; }
+
+REAL unsigned long long gcd(T a, T b) {
+  unsigned long long x = magnitude(a), y = magnitude(b), rest;
+  while (y) rest = x % y, x = y, y = rest;
+  return x;
 }
 
 REAL T remainder(T a, T b) {
@@ -54,6 +64,17 @@ COMPLEX Z reciprocal(complex<T> a) {
 
 COMPLEX Z log(complex<T> a) {
   return isinf(a) ? Z(hypot(a.real(), a.imag()), arg(a)) : thrust::log(a);
+}
+
+COMPLEX Z expm1(complex<T> a) {
+  const T half = ::sin(a.imag() / 2);
+  return Z(::expm1(a.real()) * ::cos(a.imag()) - 2 * half * half, ::exp(a.real()) * ::sin(a.imag()));
+}
+
+COMPLEX Z sign(complex<T> a) {
+  const T p = a.real(), q = a.imag(), length = hypot(p, q);
+  if (isinf(p) != isinf(q)) return isinf(p) ? Z(copysign(T(1), p), 0) : Z(0, copysign(T(1), q));
+  return length == 0 ? Z(0) : Z(p / length, q / length);
 }
 
 COMPLEX Z log1p(complex<T> a) {

@@ -5,6 +5,7 @@ has caught up, whatever other streams still have to do.
 """
 
 import ctypes
+import sys
 import threading
 
 import cupy
@@ -45,7 +46,9 @@ def _allocate(size, _device):
     return address
 
 
-def _free(address, _device):
+def _free(address, _device, is_finalizing=sys.is_finalizing):
+    if is_finalizing():
+        return
     size, stream, usage = _blocks.pop(address)
     usage.add(-size)
     library.hipFreeAsync(ctypes.c_void_p(address), ctypes.c_void_p(stream))
