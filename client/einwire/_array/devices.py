@@ -85,7 +85,10 @@ def creating_on(executor: Executor, function: Callable[..., Any]) -> Callable[..
 
     @functools.wraps(function)
     def bound(*arguments: Any, **keywords: Any) -> Any:
-        if keywords.get("device") is None and not executor_of([*arguments, *keywords.values()]):
+        if keywords.get("device") is not None:
+            # Or "cpu" would reach NumPy, and give a host array.
+            executor_for(keywords["device"])
+        elif not executor_of([*arguments, *keywords.values()]):
             keywords["device"] = device_of(executor)
         return function(*arguments, **keywords)
 

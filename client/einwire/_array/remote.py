@@ -245,11 +245,12 @@ class RemoteTensor(Handle):
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item()) if ndigits is None else self.round(ndigits)
 
-    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(self, /, *, stream: None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
         """Export a download. To one who wants no copy it is read-only, if DLPack can say so."""
         array = self._download()
-        array.flags.writeable = copy is not False or (options.get("max_version") or (0,))[0] < 1
-        return array.__dlpack__(**{key: x for key, x in options.items() if x is not None})
+        options: dict[str, Any] = {"max_version": max_version, "dl_device": dl_device}
+        array.flags.writeable = copy is not False or max_version is None or max_version[0] < 1
+        return array.__dlpack__(stream=stream, **{key: x for key, x in options.items() if x})
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
@@ -275,7 +276,9 @@ class RemoteTensor(Handle):
         if devices.takes_device(override):
             # As in `numpy.zeros(3, like=tensor)`, where the tensor is not among the arguments.
             override = devices.creating_on(self._executor, override)
-        return override(*arguments, **keywords)
+        # Wrappers of NumPy pass this for an argument that was left out.
+        given = {key: x for key, x in keywords.items() if x is not vars(np)["_NoValue"]}
+        return override(*arguments, **given)
 
     def __copy__(self) -> Self:
         """Return another handle on the same elements, which can be freed on its own."""
