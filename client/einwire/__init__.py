@@ -14,8 +14,8 @@ from numpy import (
 from . import aio, lib, linalg
 from ._array import einops_backend as _einops_backend
 from ._array.creation import (
-    arange, array, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace,
-    meshgrid, ones, ones_like, tril, triu, zeros, zeros_like,
+    arange, array, asarray, ascontiguousarray, empty, empty_like, eye, from_dlpack, full, full_like,
+    linspace, meshgrid, ones, ones_like, tril, triu, zeros, zeros_like,
 )
 from ._array.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
 from ._array.elementwise import (
@@ -24,11 +24,11 @@ from ._array.elementwise import (
     bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip, conj, conjugate,
     copysign, cos, cosh, deg2rad, degrees, divide, divmod, equal, exp, exp2, expm1, fabs,
     float_power, floor, floor_divide, fmax, fmin, fmod, gcd, greater, greater_equal, heaviside,
-    hypot, imag, invert, isfinite, isinf, isnan, lcm, ldexp, left_shift, less, less_equal, log,
-    log10, log1p, log2, logaddexp, logaddexp2, logical_and, logical_not, logical_or, logical_xor,
-    maximum, minimum, mod, multiply, negative, nextafter, not_equal, positive, pow, power, rad2deg,
-    radians, real, reciprocal, remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt,
-    square, subtract, tan, tanh, true_divide, trunc,
+    hypot, imag, invert, iscomplex, isfinite, isinf, isnan, isneginf, isposinf, isreal, lcm, ldexp,
+    left_shift, less, less_equal, log, log10, log1p, log2, logaddexp, logaddexp2, logical_and,
+    logical_not, logical_or, logical_xor, maximum, minimum, mod, multiply, negative, nextafter,
+    not_equal, positive, pow, power, rad2deg, radians, real, reciprocal, remainder, right_shift,
+    rint, round, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh, true_divide, trunc,
 )
 from ._array.extras.arranging import (
     append, array_split, atleast_1d, atleast_2d, atleast_3d, block, column_stack, delete, dsplit,
@@ -98,8 +98,9 @@ __all__ = [
     "bool", "complex64", "complex128", "e", "float16", "float32", "float64", "inf", "int8", "int16",
     "int32", "int64", "nan", "newaxis", "pi", "uint8", "uint16", "uint32", "uint64",
     # Creation
-    "arange", "array", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like",
-    "linspace", "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+    "arange", "array", "asarray", "ascontiguousarray", "empty", "empty_like", "eye", "from_dlpack",
+    "full", "full_like", "linspace", "meshgrid", "ones", "ones_like", "tril", "triu", "zeros",
+    "zeros_like",
     # Data types
     "astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type",
     # Elementwise
@@ -109,12 +110,13 @@ __all__ = [
     "bitwise_xor", "cbrt", "ceil", "clip", "conj", "conjugate", "copysign", "cos", "cosh",
     "deg2rad", "degrees", "divide", "divmod", "equal", "exp", "exp2", "expm1", "fabs",
     "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "gcd", "greater",
-    "greater_equal", "heaviside", "hypot", "imag", "invert", "isfinite", "isinf", "isnan", "lcm",
-    "ldexp", "left_shift", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp",
-    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
-    "mod", "multiply", "negative", "nextafter", "not_equal", "positive", "pow", "power", "rad2deg",
-    "radians", "real", "reciprocal", "remainder", "right_shift", "rint", "round", "sign", "signbit",
-    "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
+    "greater_equal", "heaviside", "hypot", "imag", "invert", "iscomplex", "isfinite", "isinf",
+    "isnan", "isneginf", "isposinf", "isreal", "lcm", "ldexp", "left_shift", "less", "less_equal",
+    "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "nextafter",
+    "not_equal", "positive", "pow", "power", "rad2deg", "radians", "real", "reciprocal",
+    "remainder", "right_shift", "rint", "round", "sign", "signbit", "sin", "sinh", "sqrt", "square",
+    "subtract", "tan", "tanh", "true_divide", "trunc",
     # Inspection
     "__array_api_version__", "__array_namespace_info__",
     # Manipulation

@@ -148,6 +148,35 @@ def test_reductions(client, name):
     assert sum(COMPARED) >= 120
 
 
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_composed_functions_in_every_type(client, dtype):
+    random = np.random.default_rng(list(dtype.name.encode()))
+    a = generate.lay_out(random, random.integers(0, 4, (3, 4)).astype(dtype))
+    for function in (
+        # ml_dtypes has no clip of its own, so NumPy widens its types.
+        lambda x: np.clip(x, x[0], x[1, 1]).astype(x.dtype),
+        lambda x: np.isin(x, x[0, :2]),
+        lambda x: np.unique(x),
+        lambda x: np.unique_inverse(x).inverse_indices,
+        lambda x: np.tril(x) + np.ones_like(x),
+        lambda x: np.repeat(np.roll(x, 1), [1, 0, 2], 0),
+        lambda x: np.diff(x),
+        lambda x: x.all(0) | x.any(),
+        lambda x: x.max(0, where=x[::-1] != 0, initial=1),
+        lambda x: np.maximum.accumulate(x),
+        np.round,
+        np.count_nonzero,
+    ):
+        same(client, function, a)
+    wanted = np.var(a).dtype if dtype in NUMPY_TYPES else dtype
+    spread = client.put(a).std(1).numpy()
+    assert spread.dtype == wanted
+    exact = a.astype(complex).std(1)
+    np.testing.assert_allclose(
+        spread.astype(float), exact, 2 * ml_dtypes.finfo(wanted).eps, 0.25 * (dtype == TYPES[-1])
+    )
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_sums_and_means_are_wide_inside(client, dtype):
     many = client.put(np.full((70_000, 2), 2, dtype))

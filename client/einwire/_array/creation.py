@@ -72,6 +72,12 @@ def array(
     return reshape(result, (1,) * missing + result.shape) if missing > 0 else result
 
 
+@in_place_of(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    """Return a row-major tensor with at least one axis."""
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
 @in_place_of(np.from_dlpack)
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
     """Upload another library's array from host memory."""

@@ -128,6 +128,30 @@ def imag(val: Any) -> Any:
     return views.read_only(elementwise("imag", val))
 
 
+@in_place_of(np.isreal)
+def isreal(x: Any) -> Any:
+    """Say where the imaginary part is zero."""
+    return imag(x) == 0
+
+
+@in_place_of(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    """Say where the imaginary part is not zero."""
+    return imag(x) != 0
+
+
+@in_place_of(np.isposinf)
+def isposinf(x: Any, out: Any = None) -> Any:
+    """Say where a real tensor is positive infinity."""
+    return isinf(x) & ~signbit(x)
+
+
+@in_place_of(np.isneginf)
+def isneginf(x: Any, out: Any = None) -> Any:
+    """Say where a real tensor is negative infinity."""
+    return isinf(x) & signbit(x)
+
+
 @in_place_of(np.clip)
 def clip(
     a: Any,

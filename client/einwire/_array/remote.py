@@ -245,7 +245,15 @@ class RemoteTensor(Handle):
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item()) if ndigits is None else self.round(ndigits)
 
-    def __dlpack__(self, /, *, stream: None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Export a download. To one who wants no copy it is read-only, if DLPack can say so."""
         array = self._download()
         options: dict[str, Any] = {"max_version": max_version, "dl_device": dl_device}
