@@ -58,6 +58,12 @@ def in_place_of(
 
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
+            if (
+                not keywords
+                and 0 < len(arguments) <= out_place
+                and isinstance(arguments[0], Handle)
+            ):
+                return function(*arguments)
             is_remote = executor_of(arguments) or executor_of(keywords.values())
             is_remote = is_remote or isinstance(keywords.get("device"), Device)
             return (remote if is_remote else on_arrays)(*arguments, **keywords)
@@ -109,7 +115,8 @@ def apply(
 
 def elementwise(function: str, *values: Any) -> Any:
     """Queue an element-wise function. Python's numbers adapt to the other operands, as in NumPy."""
-    executor, kinds = None, list[Any]()
+    executor = None
+    kinds: list[Any] = []
     for value in values:
         if isinstance(value, Handle):
             executor = executor or value._executor
@@ -119,10 +126,12 @@ def elementwise(function: str, *values: Any) -> Any:
     request, numbers = _with_numbers(function, *kinds)
     if request is None or executor is None:
         return _with_arrays(function, values)
+    if not numbers:
+        return executor.record(request, values)
     operands = list(values)
     try:
         for place, dtype in numbers:
-            operands[place] = Given(data=dtypes.rounded(values[place], dtype).tobytes())
+            operands[place] = Given({"data": dtypes.rounded(values[place], dtype).tobytes()})
     except OverflowError:
         return _with_arrays(function, values)
     return executor.record(request, operands)

@@ -35,16 +35,21 @@ class Picked(NamedTuple):
 
 def index(tensor: Handle, key: Any) -> Any:
     """Return `tensor[key]`."""
-    items, view = items_of(key), views.view_of(tensor)
-    frozen = [(x.start, x.stop, x.step) if type(x) is slice else x for x in items]
+    whole = tensor._descriptor
+    frozen: list[Any] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) is slice:
+            frozen.append((item.start, item.stop, item.step))
+        else:
+            frozen.append(item if type(item) is int or item is None or item is ... else [])
     try:
-        picked, how = _basic(tensor._descriptor, view.strides, *frozen)
-    except TypeError:  # An array has no hash.
+        picked, how = _basic(whole, tensor._view and tensor._view.strides, *frozen)
+    except TypeError:  # Such as the list above, which stands for anything that has no hash.
         picked = None
     if picked is None:
-        picked = pick(tensor.shape, items)
-        how = views.cutout(tensor._descriptor, view.strides, picked.ranges, picked.shape)
-    found = views.sliced(tensor, view, how)
+        picked = pick(whole.sizes, items_of(key))
+        how = views.cutout(whole, views.view_of(tensor).strides, picked.ranges, picked.shape)
+    found = views.cut(tensor, how)
     if picked.arrays:
         return _gather(found, picked)
     # As in NumPy, one element is a number of its own, and no view.
@@ -52,9 +57,11 @@ def index(tensor: Handle, key: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _basic(whole: Descriptor, strides: tuple[int, ...], *frozen: Any) -> tuple[Any, views.Cutout]:
+def _basic(whole: Descriptor, strides: Any, *frozen: Any) -> tuple[Any, views.Cutout]:
     picked = pick(whole.sizes, [slice(*x) if type(x) is tuple else x for x in frozen])
-    return picked, views.cutout(whole, strides, picked.ranges, picked.shape)
+    return picked, views.cutout(
+        whole, strides or row_major(whole.sizes), picked.ranges, picked.shape
+    )
 
 
 def _gather(view: Handle, picked: Picked) -> Any:

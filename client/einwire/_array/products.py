@@ -1,10 +1,14 @@
 """Products of tensors, all of which are einsums."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from .._transport.handle import Handle
+from .._transport.request import Request
 from ..tensor import subscripts
+from ..tensor.descriptor import Descriptor
 from ..tensor.dtypes import Casting
 from ..tensor.errors import InvalidArgument
 from . import requests
@@ -66,11 +70,30 @@ def matmul(
     a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, casting: Casting = "same_kind"
 ) -> Any:
     """Multiply matrices, or stacks of them."""
+    if dtype is None:
+        return multiplied(a, b)
     a, b = as_operands([a, b])
-    if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
-        raise InvalidArgument(f"matmul: shapes {a.shape} and {b.shape} do not match")
-    rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
-    return einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b, **_typed(dtype, casting))
+    return einsum(_matrix_equation(a.shape, b.shape), a, b, dtype=dtype, casting=casting)
+
+
+def multiplied(a: Any, b: Any) -> Any:
+    """Return `a @ b`."""
+    if isinstance(a, Handle) and isinstance(b, Handle):
+        return a._executor.record(_matrix_request(a._descriptor, b._descriptor), (a, b))
+    a, b = as_operands([a, b])
+    return einsum(_matrix_equation(a.shape, b.shape), a, b)
+
+
+@functools.lru_cache(maxsize=1024)
+def _matrix_request(a: Descriptor, b: Descriptor) -> Request:
+    return requests.einsum([_matrix_equation(a.sizes, b.sizes), a, b], described=True)[0]
+
+
+def _matrix_equation(a: tuple[int, ...], b: tuple[int, ...]) -> str:
+    if not (a and b and a[-1] == b[-min(len(b), 2)]):
+        raise InvalidArgument(f"matmul: shapes {a} and {b} do not match")
+    rows, columns = "m" * (len(a) > 1), "n" * (len(b) > 1)
+    return f"...{rows}k,...k{columns}->...{rows}{columns}"
 
 
 @in_place_of(np.dot)

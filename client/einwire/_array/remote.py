@@ -1,5 +1,6 @@
 """RemoteTensor: an array whose elements stay on the server."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -32,26 +33,31 @@ from .extras import matrices
 from .inspection import API_VERSIONS
 from .placing import placed
 
+_USUAL = (Handle, int, float)
+
+
+def _unary(function: str) -> Callable[[Handle], Any]:
+    return lambda self: elementwise(function, self)
+
 
 def _operator(function: str, *, reflected: bool = False) -> Callable[..., Any]:
     refused = (np.matrix,) if function == "multiply" else ()
     unusual = (type(None), str, *refused)
 
-    def method(self: Handle, *other: Any) -> Any:
+    call = products.multiplied if function == "matmul" else functools.partial(elementwise, function)
+
+    def method(self: Handle, other: Any) -> Any:
         # None and text are not numbers to compare with, and other containers have their own rules.
-        if other and (
-            isinstance(other[0], unusual) or getattr(other[0], "__array_ufunc__", 0) is None
+        if not isinstance(other, _USUAL) and (
+            isinstance(other, unusual) or getattr(other, "__array_ufunc__", 0) is None
         ):
-            if isinstance(other[0], refused):
+            if isinstance(other, refused):
                 raise InvalidType(
                     "with a numpy.matrix, * is a matrix product; write @, or pass "
                     "numpy.asarray() of it"
                 )
             return NotImplemented
-        operands = (*other, self) if reflected else (self, *other)
-        return (
-            products.matmul(*operands) if function == "matmul" else elementwise(function, *operands)
-        )
+        return call(other, self) if reflected else call(self, other)
 
     return method
 
@@ -123,7 +129,12 @@ class RemoteTensor(Handle):
             )
         return devices.namespace_of(self._executor)
 
-    T, mT = property(manipulation.transpose), property(manipulation.matrix_transpose)
+    @property
+    def T(self) -> Any:
+        """A view with the axes reversed."""
+        return views.transpose(self, range(len(self._descriptor.sizes))[::-1])
+
+    mT = property(manipulation.matrix_transpose)
     real, imag = property(pointwise.real), property(pointwise.imag)
     astype, clip, round, dot = data_types.astype, pointwise.clip, pointwise.round, products.dot
     sum, mean, var, std = statistics.sum, statistics.mean, statistics.var, statistics.std
@@ -190,7 +201,7 @@ class RemoteTensor(Handle):
     __lshift__, __rlshift__ = _operators("left_shift")
     __rshift__, __rrshift__ = _operators("right_shift")
     __neg__, __pos__, __abs__, __invert__ = map(
-        _operator, ("negative", "positive", "absolute", "invert")
+        _unary, ("negative", "positive", "absolute", "invert")
     )
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __lt__, __le__ = _operator("less"), _operator("less_equal")

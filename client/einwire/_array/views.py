@@ -107,13 +107,13 @@ class Cutout(NamedTuple):
     """A basic view of a tensor, whatever its values and wherever it starts in its base."""
 
     request: Request
-    # An input of the graph, so that a loop over rows has one graph and one plan.
-    starts: list[int]
-    backwards: list[int]
-    # What drops axes of length 1 from the slice, or adds some.
-    reshaping: Request | None
-    offset: int
     strides: tuple[int, ...]
+    offset: int = 0
+    # An input of the graph, so that a loop over rows has one graph and one plan.
+    starts: Sequence[int] = ()
+    backwards: Sequence[int] = ()
+    # What drops axes of length 1 from a slice, or adds some.
+    reshaping: Request | None = None
 
 
 def cutout(
@@ -134,33 +134,37 @@ def cutout(
     cut = request.operation.results
     reshaping = None if cut[0].sizes == shape else requests.apply("reshape", cut, shape, None)
     strides = tuple(0 if size == 1 else steps.pop() for size in shape)
-    return Cutout(request, starts, backwards, reshaping, offset, strides)
+    return Cutout(request, strides, offset, starts, backwards, reshaping)
 
 
-def sliced(tensor: Handle, view: View, how: Cutout) -> Any:
-    """Return a basic view of a tensor that lies at `view`."""
+def cut(tensor: Handle, how: Cutout) -> Any:
+    """Return a basic view of a tensor."""
+    request, strides, offset, starts, backwards, reshaping = how
     executor = tensor._executor
     with executor.writing:
-        found = executor.record(how.request, [tensor], how.starts)
-        if how.backwards:
-            found = reversed_along(found, how.backwards)
-        if how.reshaping:
-            found = executor.record(how.reshaping, [found])
-        return _register(
-            found, View(view.base, view.offset + how.offset, how.strides, view.is_writable)
-        )
+        found = executor.record(request, (tensor,), starts)
+        if backwards:
+            found = reversed_along(found, backwards)
+        if reshaping:
+            found = executor.record(reshaping, (found,))
+        base, start, _, is_writable = tensor._view or (tensor, 0, (), True)
+        return _register(found, View(base, start + offset, strides, is_writable))
 
 
 def transpose(tensor: Handle, axes: Sequence[int]) -> Any:
     """Reorder the axes."""
-    with tensor._executor.writing:
-        found, (base, offset, strides, writable) = (
-            apply("transpose", [tensor], axes),
-            view_of(tensor),
-        )
-        return _register(
-            found, View(base, offset, tuple([strides[axis] for axis in axes]), writable)
-        )
+    return cut(
+        tensor, _transposing(tensor._descriptor, tensor._view and tensor._view.strides, *axes)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _transposing(whole: Descriptor, strides: tuple[int, ...] | None, *axes: int) -> Cutout:
+    request, strides = (
+        requests.apply("transpose", (whole,), axes, None),
+        strides or row_major(whole.sizes),
+    )
+    return Cutout(request, tuple(strides[axis] for axis in axes))
 
 
 def reshape(tensor: Handle, shape: Sequence[int], copy: bool | None = None) -> Any:

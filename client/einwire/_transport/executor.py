@@ -150,33 +150,41 @@ class Executor:
                 if value is None or value.session is not session:
                     (value,) = self._values([operand], operands)
                 is_ours = value.session is session
-                keys.append(value.number if is_ours else Given(handle=_reference(value).handle))
+                keys.append(
+                    value.number if is_ours else Given({"handle": _reference(value).handle})
+                )
                 held.append(value)
             elif type(operand) is Given:
                 keys.append(operand)
             else:
                 keys.append(self._snapshot(operand, request.packings[len(keys)]))
-        terms = caller, timeout_s if request.may_cancel else None, request.may_cancel
-        if terms != caller.terms:
-            caller.terms = Terms(*terms)
+        terms, may_cancel = caller.terms, request.may_cancel
+        if terms.may_cancel is not may_cancel or (may_cancel and terms.timeout_s != timeout_s):
+            terms = caller.terms = Terms(caller, timeout_s if may_cancel else None, may_cancel)
         # No caller of this method is called from outside the package.
         frame = sys._getframe(3)
-        while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+        while (code := frame.f_code).co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
             frame = frame.f_back
-        tensors, numbers = [], []
-        for descriptor in request.operation.results:
+        results = request.operation.results
+        if len(results) == 1:
             value = session.new_value()
-            tensors.append(self.tensor_class(self, value, descriptor))
-            numbers.append(value.number)
-        site = frame.f_code, frame.f_lasti
-        session.enqueue(Recorded(request, keys, numbers, starts, caller.terms, site), timeout_s)
-        return tensors[0] if len(tensors) == 1 else tuple(tensors)
+            result: Any = self.tensor_class(self, value, results[0])
+            numbers: Sequence[int] = (value.number,)
+        else:
+            result = self._new_tensors(session, results)
+            numbers = [tensor._value.number for tensor in result]
+        fields = request, keys, numbers, starts, terms, (code, frame.f_lasti)
+        session.enqueue(tuple.__new__(Recorded, fields), timeout_s)
+        return result
+
+    def _new_tensors(self, session: Session, types: Sequence[Descriptor]) -> tuple[Handle, ...]:
+        return tuple(self.tensor_class(self, session.new_value(), each) for each in types)
 
     def _snapshot(self, array: Array, packing: Any) -> Given:
         if not isinstance(array, Constant):
             self.connection.count(sent=packing.byte_count)
         spec = messages.encode_descriptor(packing.descriptor) if packing.axes else None
-        return Given(data=b"".join(arrays.pieces(array, packing)), spec=spec)
+        return Given({"data": b"".join(arrays.pieces(array, packing)), "spec": spec})
 
     def _values(self, operands: Sequence[Any], among: Sequence[Any] = ()) -> list[Value]:
         """Return the present value of each operand that is on the server."""

@@ -40,7 +40,7 @@ class Given:
 
     __slots__ = ("fields",)
 
-    def __init__(self, **fields: Any) -> None:
+    def __init__(self, fields: dict[str, Any]) -> None:
         """These are the fields of its Tensor."""
         self.fields = fields
 
@@ -142,10 +142,10 @@ class Recording:
             [*itertools.chain.from_iterable(results)],
             set(stretch.frees),
         )
-        if not (number := self.graph_ids.pop(graph, 0)):
-            number = self._next_graph_id()
+        if not (number := self.graph_ids.get(graph)):
+            number = self.graph_ids[graph] = self._next_graph_id()
             encode_graph(graph, call.graph)
-        call.graph_id = self.graph_ids[graph] = number
+        call.graph_id = number
         if len(self.graph_ids) > _GRAPHS_KEPT:
             del self.graph_ids[next(iter(self.graph_ids))]
         call.inputs.extend([0 if isinstance(key, Given) else key for key in inputs])

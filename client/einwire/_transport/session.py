@@ -29,6 +29,8 @@ from .waiting import Box, Deadline, later
 _QUIET_S = 0.02
 # With this much in the queue, a program waits for the server to catch up.
 _MOST_QUEUED, _MOST_QUEUED_BYTES = 2048, 4 << 20
+# After each so many more it pauses, so that an idle server starts on them while it goes on.
+_BATCH_ITEMS, _PAUSE_S = 640, 0.001
 _HOLD_CHECK_S = 1.0
 _END_TIMEOUT_S = 2.0
 
@@ -65,7 +67,7 @@ class Session:
         self._connection = connection
         self._next_id, self._next_sequence = itertools.count(1), itertools.count(1)
         self._queue: queue.SimpleQueue[Recorded | _Claim | _Wait] = queue.SimpleQueue()
-        self._put, self._queued_bytes = self._queue.put, 0
+        self._put, self._queued_bytes, self._pause_at = self._queue.put, 0, _BATCH_ITEMS
         self._hurry: Box = queue.SimpleQueue()
         self._claims: dict[_Claim, int] = {}
         # By the id of its first result, each operation that the server has not answered for.
@@ -90,11 +92,22 @@ class Session:
 
     def enqueue(self, operation: Recorded, timeout_s: float | None) -> None:
         """Queue an operation, after waiting for the server to catch up if the queue is full."""
-        if self._queue.qsize() >= _MOST_QUEUED or self._queued_bytes >= _MOST_QUEUED_BYTES:
-            self._wait(Deadline(timeout_s), "is still running", until_done=False)
-        self._queued_bytes += operation.request.byte_count
-        self.unfinished[operation.results[0]] = operation.terms
+        if self._queue.qsize() >= self._pause_at or self._queued_bytes >= _MOST_QUEUED_BYTES:
+            self._make_room(timeout_s)
+        request, _, results, _, terms, _ = operation
+        self._queued_bytes += request.byte_count
+        self.unfinished[results[0]] = terms
         self._put(operation)
+
+    def _make_room(self, timeout_s: float | None) -> None:
+        if (
+            count := self._queue.qsize()
+        ) >= _MOST_QUEUED or self._queued_bytes >= _MOST_QUEUED_BYTES:
+            self._wait(Deadline(timeout_s), "is still running", until_done=False)
+            return
+        self._pause_at = min(count + _BATCH_ITEMS, _MOST_QUEUED)
+        with contextlib.suppress(DeadlineExceeded):
+            self._wait(Deadline(_PAUSE_S), "", until_done=False)
 
     def drain(self, deadline: Deadline, cancelling: Caller | None = None) -> None:
         """Wait until everything queued so far has run. If cut short, cancel one caller's part."""
@@ -167,7 +180,7 @@ class Session:
             is_quiet = self._queue.empty()
         while not self._hurry.empty():
             self._hurry.get()
-        self._queued_bytes = 0
+        self._queued_bytes, self._pause_at = 0, _BATCH_ITEMS
         return items + [self._queue.get() for _ in range(self._queue.qsize())], is_quiet
 
     def _take(self, items: Sequence[Recorded | _Claim | _Wait], is_quiet: bool) -> list[_Wait]:

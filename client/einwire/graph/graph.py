@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from ..tensor.descriptor import Descriptor
 from . import table
 from .rows import Operation, Parameters
 
+_OPERANDS = operator.attrgetter("operands")
 _K = TypeVar("_K", bound=Hashable)
 
 
@@ -25,12 +27,20 @@ class Graph:
     """Values are numbered from 0: first the inputs, and then each node's results in turn."""
 
     inputs: tuple[Descriptor, ...]
-    nodes: tuple[Node, ...]
+    operations: tuple[Operation, ...]
+    # Those of each operation in turn.
+    operands: tuple[int, ...]
     outputs: tuple[int, ...]
 
     @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Each operation with its own operands."""
+        rest = iter(self.operands)
+        return [Node(x, tuple(itertools.islice(rest, len(x.operands)))) for x in self.operations]
+
+    @functools.cached_property
     def _hash(self) -> int:
-        return hash((self.nodes, self.outputs))
+        return hash((self.operations, self.operands, self.outputs))
 
     def __hash__(self) -> int:
         return self._hash
@@ -40,7 +50,7 @@ def of_one(operation: Operation) -> Graph:
     """Return the graph that has an operation's operands as inputs, and its results as outputs."""
     count = len(operation.operands)
     outputs = tuple(range(count, count + len(operation.results)))
-    return Graph(operation.operands, (Node(operation, tuple(range(count))),), outputs)
+    return Graph(operation.operands, (operation,), tuple(range(count)), outputs)
 
 
 def connect(
@@ -53,14 +63,17 @@ def connect(
 
     `results` has those of all operations in turn, and `dropped` those that nothing else needs.
     """
-    read = itertools.chain.from_iterable
-    inputs = dict(zip(read(operands), read([x.operands for x in operations]), strict=True))
-    for key in results:
-        inputs.pop(key, None)
+    read = [*itertools.chain.from_iterable(operands)]
+    types = dict(zip(read, itertools.chain.from_iterable(map(_OPERANDS, operations)), strict=True))
+    inputs = [*itertools.filterfalse(set(results).__contains__, types)]
+    outputs = [*itertools.filterfalse(dropped.__contains__, results)]
     number = dict(zip([*inputs, *results], itertools.count())).__getitem__
-    nodes = tuple(map(Node, operations, [tuple(map(number, keys)) for keys in operands]))
-    outputs = [key for key in results if key not in dropped]
-    return Graph(tuple(inputs.values()), nodes, tuple(map(number, outputs))), [*inputs], outputs
+    numbered = tuple(map(number, read)), tuple(map(number, outputs))
+    return (
+        Graph(tuple(map(types.__getitem__, inputs)), tuple(operations), *numbered),
+        inputs,
+        outputs,
+    )
 
 
 def room_to_move(operation: Operation) -> list[int]:

@@ -180,7 +180,8 @@ def decode_graph(message: pb.Graph) -> Graph:
         raise InvalidArgument(
             f"a graph's outputs are distinct results of its nodes, here {made[0]} to {made[-1]}"
         )
-    return Graph(tuple(values[: made.start]), tuple(nodes), outputs)
+    operands = tuple(value for node in nodes for value in node.operands)
+    return Graph(tuple(values[: made.start]), tuple(x for x, _ in nodes), operands, outputs)
 
 
 def _decode_node(node: pb.Node, values: Sequence[Descriptor]) -> Node:
