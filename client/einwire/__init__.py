@@ -12,7 +12,7 @@ from numpy import (
 )
 
 from . import aio, lib, linalg
-from ._array import einops_backend as _einops_backend
+from ._array import adapters as _adapters
 from ._array.creation import (
     arange, array, asarray, ascontiguousarray, empty, empty_like, eye, from_dlpack, full, full_like,
     linspace, meshgrid, ones, ones_like, tril, triu, zeros, zeros_like,
@@ -147,4 +147,4 @@ __all__ = [
     "trace", "trapezoid", "tri", "unravel_index", "vdot", "vsplit", "vstack",
 ]
 
-_einops_backend.install()
+_adapters.install()

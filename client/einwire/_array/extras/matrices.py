@@ -8,7 +8,7 @@ from ...tensor.errors import InvalidArgument
 from .. import creation, views
 from ..arguments import as_operands
 from ..dispatch import axes_of, in_place_of
-from .common import on_server, operand
+from .common import operand
 
 
 @in_place_of(np.identity)
@@ -110,6 +110,8 @@ def cross(
     """Return the cross products of vectors of three elements."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = on_server(a, b)
-    product = np.linalg.cross(np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1))
-    return np.moveaxis(product, -1, axisc)
+    a, b = np.moveaxis(operand(a), axisa, -1), np.moveaxis(operand(b), axisb, -1)
+    if (a.shape[-1], b.shape[-1]) != (3, 3):
+        raise InvalidArgument(f"cross takes vectors of 3, not of {a.shape[-1]} and {b.shape[-1]}")
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return np.stack(parts, axisc)
