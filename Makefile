@@ -44,7 +44,7 @@ bench: .venv/.with-bench .tools/release
 	$(BIN)/python benchmarks/engine.py --chart docs/engine.svg
 	$(BIN)/python benchmarks/engine.py --dtype float64 --rounds 2
 	$(BIN)/python benchmarks/engine.py --dtype complex64 --rounds 2
-	for name in narrow wire scaling sliced estimates resident programs overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in narrow wire scaling sliced estimates resident library programs overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 bench-gpu: .venv/.with-cutensor .venv/.with-bench
 	$(BIN)/python benchmarks/gpu.py

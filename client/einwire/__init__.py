@@ -11,7 +11,7 @@ from numpy import (
     newaxis, pi, uint8, uint16, uint32, uint64,
 )
 
-from . import aio, lib, linalg
+from . import aio, fft, lib, linalg, random, special
 from ._array import adapters as _adapters
 from ._array.creation import (
     arange, array, asarray, ascontiguousarray, empty, empty_like, eye, from_dlpack, full, full_like,
@@ -66,6 +66,7 @@ from ._array.ordering import (
 from ._array.products import dot, einsum, matmul, tensordot, vecdot
 from ._array.selection import repeat, take, take_along_axis, where
 from ._array.sets import isin, unique, unique_all, unique_counts, unique_inverse, unique_values
+from ._array.special import erf
 from ._array.statistics import all, amax, amin, any, count_nonzero, max, mean, min, std, sum, var
 from ._array.remote import RemoteTensor
 from ._client import Client, connect, local
@@ -93,7 +94,7 @@ __all__ = [
     "Cancelled", "Capabilities", "Client", "DeadlineExceeded", "Descriptor", "Error",
     "InvalidArgument", "NotFound", "Plan", "RemoteTensor", "ResourceExhausted", "Run", "Stats",
     "Support", "Unauthenticated", "Unavailable", "Unsupported", "Usage", "__version__", "aio",
-    "connect", "int8x4", "linalg", "local",
+    "connect", "fft", "int8x4", "linalg", "local", "random", "special",
     # Types and constants
     "bool", "complex64", "complex128", "e", "float16", "float32", "float64", "inf", "int8", "int16",
     "int32", "int64", "nan", "newaxis", "pi", "uint8", "uint16", "uint32", "uint64",
@@ -132,6 +133,8 @@ __all__ = [
     "repeat", "take", "take_along_axis", "where",
     # Sets
     "isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    # Special functions
+    "erf",
     # Statistics
     "all", "amax", "amin", "any", "count_nonzero", "max", "mean", "min", "std", "sum", "var",
     # Beyond the standard

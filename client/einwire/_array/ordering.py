@@ -11,7 +11,7 @@ from ..tensor.errors import InvalidArgument, InvalidType, quoted
 from . import requests, statistics
 from .arguments import as_operand, as_operands
 from .data_types import astype
-from .dispatch import apply, axes_of, in_place_of, refuse_out
+from .dispatch import apply, axes_of, in_place_of
 from .manipulation import reshape, transpose
 
 
@@ -83,8 +83,7 @@ def argsort(
     return _sorted("argsort", a, axis, kind, order, stable, descending)
 
 
-def _position(function: str, a: Any, axis: Any, out: None, keepdims: bool) -> Any:
-    refuse_out(function, out)
+def _position(function: str, a: Any, axis: Any, keepdims: bool) -> Any:
     lines, at = _lines(function, a, axis)
     result = apply(function, [lines], [at])
     shape = [1 if axis is None or each == at else size for each, size in enumerate(np.shape(a))]
@@ -92,15 +91,15 @@ def _position(function: str, a: Any, axis: Any, out: None, keepdims: bool) -> An
 
 
 @in_place_of(np.argmax)
-def argmax(a: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Any:
+def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """Return the index of the first greatest element, or of the first NaN."""
-    return _position("argmax", a, axis, out, keepdims)
+    return _position("argmax", a, axis, keepdims)
 
 
 @in_place_of(np.argmin)
-def argmin(a: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Any:
+def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """Return the index of the first least element, or of the first NaN."""
-    return _position("argmin", a, axis, out, keepdims)
+    return _position("argmin", a, axis, keepdims)
 
 
 @in_place_of(np.searchsorted)
@@ -126,8 +125,7 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     return found if isinstance(found, tuple) else (found,)
 
 
-def _total(function: str, a: Any, axis: Any, dtype: Any, out: None, *initial: bool) -> Any:
-    refuse_out(function, out)
+def _total(function: str, a: Any, axis: Any, dtype: Any, *initial: bool) -> Any:
     a, axis = _lines(function, a, axis)
     if dtype is not None:
         dtype = dtypes.canonical(dtype)
@@ -151,12 +149,12 @@ def cumulative_sum(
     *,
     axis: int | None = None,
     dtype: Any = None,
-    out: None = None,
+    out: Any = None,
     include_initial: bool = False,
 ) -> Any:
     """Return the running sums along an axis, from 0 if `include_initial`."""
     axis = _needed("cumulative_sum", x, axis)
-    return _total("cumulative_sum", x, axis, dtype, out, include_initial)
+    return _total("cumulative_sum", x, axis, dtype, include_initial)
 
 
 @in_place_of(getattr(np, "cumulative_prod", np.cumprod))
@@ -166,24 +164,24 @@ def cumulative_prod(
     *,
     axis: int | None = None,
     dtype: Any = None,
-    out: None = None,
+    out: Any = None,
     include_initial: bool = False,
 ) -> Any:
     """Return the running products along an axis, from 1 if `include_initial`."""
     axis = _needed("cumulative_prod", x, axis)
-    return _total("cumulative_prod", x, axis, dtype, out, include_initial)
+    return _total("cumulative_prod", x, axis, dtype, include_initial)
 
 
 @in_place_of(np.cumsum)
-def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """Return the running sums along an axis, or of the flattened tensor."""
-    return _total("cumulative_sum", a, axis, dtype, out, False)
+    return _total("cumulative_sum", a, axis, dtype, False)
 
 
 @in_place_of(np.cumprod)
-def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """Return the running products along an axis, or of the flattened tensor."""
-    return _total("cumulative_prod", a, axis, dtype, out, False)
+    return _total("cumulative_prod", a, axis, dtype, False)
 
 
 @in_place_of(np.prod)
@@ -191,7 +189,7 @@ def prod(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
-    out: None = None,
+    out: Any = None,
     keepdims: bool = False,
     initial: Any = None,
     where: Any = True,
@@ -203,7 +201,7 @@ def prod(
     if len(axes) != 1:
         sizes = [*(shape[each] for each in kept), math.prod(shape[each] for each in axes)]
         a = reshape(transpose(a, kept + axes), sizes)
-    result = _total("prod", a, axes[0] if len(axes) == 1 else -1, dtype, out)
+    result = _total("prod", a, axes[0] if len(axes) == 1 else -1, dtype)
     if initial is not None:
         result = result * statistics.scalar(initial, result.dtype)
     ones = [size if each in kept else 1 for each, size in enumerate(shape)]

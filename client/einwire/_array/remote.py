@@ -22,6 +22,7 @@ from . import (
     products,
     requests,
     selection,
+    special,
     statistics,
     ufunc_methods,
     views,
@@ -318,6 +319,8 @@ class RemoteTensor(Handle):
 
 
 def _override(function: Any) -> Callable[..., Any]:
+    if function not in OVERRIDES:
+        special.adopt(function)
     if function not in OVERRIDES:
         _refuse(f"{getattr(function, '__module__', 'numpy')}.{function.__name__}")
     return OVERRIDES[function]

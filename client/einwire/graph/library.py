@@ -121,6 +121,14 @@ def _iota(call: Operation) -> Described:
     return [(dtypes.INT64, (count,))], Workspace((), (0,), (dtypes.INT64,), 0, count)
 
 
+def _erf(call: Operation) -> Described:
+    parameters(call)
+    (x,) = call.operands
+    dtype = dtypes.FLOAT64 if dtypes.is_exact(x.dtype) else x.dtype
+    work = 200 if dtype.kind == "c" else 15
+    return [(dtype, x.sizes)], Workspace(x.sizes, (0,), (inexact(dtype),), 0, work, is_strided=True)
+
+
 def _fft(call: Operation) -> Described:
     axis, n, _ = parameters(call, axis=NATURAL, n=NATURAL[1:], norm=range(len(FFT_NORMS)))
     (x,), name = call.operands, call.name
@@ -132,7 +140,7 @@ def _fft(call: Operation) -> Described:
     lines = 2 if pow(2 * 3 * 5 * 7 * 11, 64, n) == 0 else 12
     is_cast = dtype != (dtypes.FLOAT64 if name == "rfft" else dtypes.COMPLEX128)
     item_bytes = 16 * (lines * n + is_cast * (n + x.sizes[axis]))
-    workspace = _lines(call, dtype, item_bytes, 0.3 * lines * n * n.bit_length())
+    workspace = _lines(call, dtype, item_bytes, 0.8 * lines * n * n.bit_length())
     shape = _along(call, n // 2 + 1 if name == "rfft" else n)
     return [(result, shape)], workspace._replace(is_strided=True)
 
@@ -169,6 +177,7 @@ ROWS = {
     "searchsorted": row(2, _searchsorted),
     "nonzero": row(1, _nonzero),
     "iota": row(1, _iota),
+    "erf": row(1, _erf),
     **dict.fromkeys(("fft", "ifft", "rfft", "irfft"), row(1, _fft)),
     **dict.fromkeys(("random_uniform", "random_normal"), row(1, _random)),
     "random_integers": row(3, _random),

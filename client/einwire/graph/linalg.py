@@ -42,8 +42,9 @@ def _described(call: Operation, items: Results, cost: float, squares: int = 0) -
     written = sum(math.prod(shape) for _, shape in items)
     # NumPy computes in double precision, in column-major copies of the operands and the results.
     is_complex, is_double = dtype.kind == "c", np.finfo(dtype).bits == 64
-    count = read * (2 if is_double and call.name != "qr" else 3) + 2 * written + squares * k * k
-    count += min(k + 2, 64) * (m + n)
+    count = read * (1 if is_double and call.name != "qr" else 2) + 2 * written + squares * k * k
+    # Panels for blocked algorithms, and a mask of the elements.
+    count += min(k + 2, 64) * (m + n) + read // 8
     work = (cost * m * n + 0.03 * max(read + written - 2 * m * n, 0)) * (k + 100) * 3**is_complex
     workspace = Workspace(
         batch,

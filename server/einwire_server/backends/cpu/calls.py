@@ -88,6 +88,13 @@ def _fft(name: str, xp: Any, x: Array, out: Array, axis: int, n: int, norm: int)
         out[...] = 0
 
 
+def _erf(xp: Any, x: Array, out: Array) -> None:
+    # Not at start-up, as it takes time and memory.
+    import scipy.special
+
+    scipy.special.erf(x, out=out)
+
+
 def _generator(key: Array) -> Any:
     return np.random.Generator(np.random.PCG64(key.tolist()))
 
@@ -112,6 +119,7 @@ def _integers(
 FUNCTIONS: dict[str, library.Function] = {
     **library.FUNCTIONS,
     **{name: functools.partial(_determinant, name) for name in ("det", "slogdet")},
+    "erf": _erf,
     "qr": _qr,
     "svdvals": _svdvals,
     **{name: functools.partial(_fft, name) for name in ("fft", "ifft", "rfft", "irfft")},
