@@ -27,7 +27,7 @@ from cuda.pathfinder import find_nvidia_header_directory  # noqa: E402
 from cupy.cuda import cublas, nvrtc, runtime  # noqa: E402
 
 from einwire_server.backends.gpu import blas as gpu_blas  # noqa: E402
-from einwire_server.backends.gpu import cutensor, reduce  # noqa: E402
+from einwire_server.backends.gpu import calls, cutensor, ordering, random, reduce, scatter  # noqa: E402
 from einwire_server.backends.gpu import functions as gpu_functions  # noqa: E402
 from einwire_server.backends.gpu import kernels as gpu_kernels  # noqa: E402
 from einwire_server.backends.gpu import permute as gpu_permute  # noqa: E402
@@ -196,6 +196,32 @@ def test_every_kernel_compiles_for_every_type():
                 types = f"typedef {x} A; typedef A B; typedef A Y"
                 kernel(f"{x} a, {x} b, {x} c, {x}& y", f"{types}; {operation}")
     compile_for("sm_90", "\n".join(lines))
+
+
+def test_the_kernels_of_assignments_and_library_calls_compile():
+    floats, whole = ["float", "double"], ["bool", "signed char", "unsigned long long"]
+    numbers = [*floats, *whole, "complex<float>", "complex<double>"]
+    cases = [
+        *[(x, ["long long"]) for x in (scatter._PLACE, scatter._DROP_REPEATS, ordering._IOTA)],
+        *[(x, numbers) for x in (scatter._WRITE, ordering._SEARCH)],
+        *[(x, floats) for x in (ordering._ONE_NAN, calls._ERF, *random._FLOATS.values())],
+        (random._INTEGERS, whole),
+    ]
+    lines = list({kernel.preamble for kernel, _ in cases})
+    for kernel, types in cases:
+        for name in types:
+            parameters = ", ".join(
+                f"{x.ctype if x.dtype else name}{'*' if x.raw else '&'} {x.name}"
+                for x in kernel.in_params + kernel.out_params
+            )
+            body = f"typedef {name} T, Y; long long i = threadIdx.x; {kernel.operation};"
+            lines.append(f"__global__ void k{len(lines)}({parameters}) {{ {body} }}")
+    compile_for("sm_75", "\n".join(lines))
+
+
+def test_the_extra_has_the_libraries_that_cupy_links():
+    assert importlib.import_module("cupyx.cusolver").syevj and cupy.cuda.cusolver.xgeev
+    assert cupy.cuda.cufft.getVersion() >= 12000
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(x) for x in "?bHlLfdFD"], ids=str)

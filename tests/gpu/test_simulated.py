@@ -161,6 +161,16 @@ def test_one_pass_serves_if_the_second_fails_its_self_check(serving):
         assert client.einsum("i->", np.ones(100_000, "float32")) == 100_000
 
 
+def test_a_family_whose_library_fails_is_withdrawn(serving):
+    with serving("rocm no-solver skip:einwire_scatter") as client:
+        found, tensor = client.capabilities(), client.put(SQUARE)
+        assert "withdrew linear algebra" in str(found)
+        assert {"svd", "assign", "fft"} & set(found.functions) == {"fft"}
+        with pytest.raises(einwire.Unsupported, match="withdrew svdvals"):
+            np.linalg.svdvals(tensor).numpy()
+        np.testing.assert_array_equal(np.sort(tensor).numpy(), np.sort(SQUARE))
+
+
 def test_a_step_that_fails_its_self_check_is_refused(serving):
     with serving("rocm skip:einwire_take skip:einwire_remainder") as client:
         tensor = client.put(SQUARE)

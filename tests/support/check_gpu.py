@@ -32,13 +32,20 @@ OTHERS = [
     "nvmath",
     "pytest",
     "pytest_timeout",
+    "scipy",
     "torch",
     "xdist",
 ]
 DIRECT_TESTS = ["tests/gpu/test_gpu_kernels.py", "tests/unit/test_plans.py"]
 SERVER_TESTS = [
     "tests/gpu/test_hard_cases.py",
-    *(f"tests/service/test_{name}.py" for name in ("cases", "contract", "functions", "types")),
+    *(
+        f"tests/service/test_{name}.py"
+        for name in (
+            *("cases", "contract", "functions", "types", "library_edges", "indexing"),
+            *("ordering", "linalg", "fft", "random", "namespace"),
+        )
+    ),
 ]
 PLATFORM = "import cupy; print('rocm' if cupy.cuda.runtime.is_hip else 'cuda')"
 

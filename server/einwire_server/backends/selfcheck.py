@@ -20,6 +20,7 @@ from ..plan.kernels.permute import PermuteKernel
 from ..plan.kernels.reduction import TwoPassKernel
 from ..plan.problem import Update
 from ..plan.steps import Kernel, Op
+from . import row_checks
 from .base import Backend
 from .direct import DirectContraction, only, precision_for, run_step
 
@@ -114,6 +115,8 @@ def findings(backend: Backend, *, thorough: bool) -> Iterator[Finding]:
         if thorough or op is not Op.MAP or name in _FIRST_FUNCTIONS:
             cases = [functools.partial(_check_step, backend, name, *x) for x in _step_cases(name)]
             yield _finding(name, cases)
+    for name, checks in row_checks.checks(backend, thorough=thorough):
+        yield _finding(name, checks)
 
 
 def withdraw_failures(backend: Backend) -> None:
@@ -126,7 +129,8 @@ def withdraw_failures(backend: Backend) -> None:
         _log.warning("%s", backend.notes[-1])
     failed = {finding.route for finding in failures}
     engine = backend.engine
-    backend.withdrawn = frozenset(route for route in failed if isinstance(route, str))
+    names = [route for route in failed if isinstance(route, str)]
+    backend.withdrawn = frozenset(names).union(*(row_checks.FAMILIES.get(x, ()) for x in names))
     backend.engine = dataclasses.replace(
         engine,
         dtypes=frozenset(dtype for dtype in engine.dtypes if dtype not in failed),

@@ -160,7 +160,7 @@ class _Planner:
             volume(x.item, self._sizes) * x.tensor.dtype.itemsize for x in arguments if x.is_batched
         )
         item_s = (workspace.item_work + 1) * kernel.work_s + own_bytes * engine.rates.memory_s
-        item_bytes = workspace.item_bytes + own_bytes * (not workspace.is_strided)
+        item_bytes = kernel.item_bytes(self._problem.operation, own_bytes)
         shares = min(TILES_PER_THREAD * engine.threads, count * item_s // _SHORTEST_TILE_S)
         return int(
             min(

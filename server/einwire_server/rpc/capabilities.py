@@ -41,7 +41,7 @@ def describe(backend: Backend, limits: pb.Limits) -> pb.GetCapabilitiesResponse:
         ],
         limits=limits,
         notes=backend.notes,
-        functions=table.FUNCTIONS,
+        functions=[name for name in table.FUNCTIONS if name not in backend.withdrawn],
     )
 
 

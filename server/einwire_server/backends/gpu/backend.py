@@ -33,6 +33,7 @@ from . import blas as gpu_blas
 from . import kernels as gpu_kernels
 from . import permute, reduce
 from . import tables as gpu_tables
+from .calls import HOST_NOTE
 from .transfer import Transfers
 
 PLATFORM = "rocm" if runtime.is_hip else "cuda"
@@ -46,7 +47,7 @@ _WORKER_COUNT = 4
 _SHORT_S = 0.02
 # Launches run ahead of the GPU, and cannot be cancelled; they wait for it about this often.
 _RUN_AHEAD_S = 0.5
-# Conversion tables, and the parts that `extremes` joins.
+# Conversion tables, cached FFT plans, and the parts that `extremes` joins.
 _UNPLANNED_BYTES = 32 << 20
 _POLL_S = 0.1
 _DEVICE_ERRORS, _OUT_OF_MEMORY = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError), 2
@@ -116,7 +117,7 @@ class GpuBackend(Backend):
         if index >= (count := device_count()):
             raise RuntimeError(f"this machine's GPU count is {count}")
         properties = runtime.getDeviceProperties(index)
-        self.notes = []
+        self.notes = [HOST_NOTE]
         # Never `with`: leaving it would choose GPU 0 again, which opens a context there.
         self._device = cupy.cuda.Device(index).use()
         self._transfers = Transfers(self._device)

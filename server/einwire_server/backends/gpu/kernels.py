@@ -7,11 +7,12 @@ import numpy as np
 
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import DType
-from einwire.tensor.errors import Unsupported
 
 from ...plan.steps import Op, Step, View
 from .. import conversions, shared_steps
+from .calls import Calls
 from .functions import PREAMBLE, function
+from .scatter import scatter
 
 WIDEN = cupy.ElementwiseKernel("uint8 code, raw T table", "T y", "y = table[code]", "einwire_widen")
 NARROW = cupy.ElementwiseKernel(
@@ -48,10 +49,14 @@ class Kernels:
     def __init__(self) -> None:
         self._tables: dict[tuple[DType, ...], cupy.ndarray] = {}
         self._found = cupy.empty(1, np.int64)
+        self._calls = Calls()
 
     def launch(self, step: Step, pointers: Sequence[cupy.cuda.MemoryPointer]) -> None:
         """Launch a step on the views that start at these pointers."""
         *sources, target = map(_array, step.views, pointers)
+        if step.op is Op.CALL:
+            self._calls.launch(step, [*sources, target])
+            return
         # CuPy copies a source that overlaps the target, unless the two are one object.
         sources = [target if _place(x) == _place(target) else x for x in sources]
         if step.op is Op.FILL:
@@ -62,14 +67,13 @@ class Kernels:
         elif step.op is Op.SCALE:
             shared_steps.scale(cupy, step.alpha, *sources, target)
         elif step.op is Op.TAKE:
-            size = sources[0].shape[1]
-            shared_steps.check_index(self._outlier(sources[1], -size, size - 1), size)
+            self._check_indices(sources[1], size := sources[0].shape[1])
             TAKE(*sources, size, *target.shape[1:], target)
         elif step.op is Op.SCATTER:
-            self._scatter(sources[0], sources[1], target)
+            self._check_indices(sources[0], len(target))
+            scatter(sources[0], sources[1], target)
         elif step.function == "position":
-            size = int(sources[1][(0,) * sources[1].ndim])
-            shared_steps.check_index(self._outlier(sources[0], -size, size - 1), size)
+            self._check_indices(sources[0], int(sources[1][(0,) * sources[1].ndim]))
             function("remainder", target.dtype, 2)(*sources, target)
         else:
             name = step.function if step.op is Op.MAP else "multiply"
@@ -77,8 +81,8 @@ class Kernels:
                 shared_steps.check_exponent(self._outlier(sources[1], 0, 2**63 - 1))
             function(name, sources[0].dtype, len(sources))(*sources, target)
 
-    def _scatter(self, offsets: cupy.ndarray, values: cupy.ndarray, target: cupy.ndarray) -> None:
-        raise Unsupported("this GPU backend cannot assign")
+    def _check_indices(self, indices: cupy.ndarray, size: int) -> None:
+        shared_steps.check_index(self._outlier(indices, -size, size - 1), size)
 
     def _outlier(self, integers: cupy.ndarray, least: int, most: int) -> int:
         """Return one of the integers that lies outside a range, or 0."""

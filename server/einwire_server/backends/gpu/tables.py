@@ -7,6 +7,7 @@ them to the device at hand.
 import dataclasses
 from collections.abc import Iterator
 
+from einwire.graph import library, linalg
 from einwire.tensor import dtypes
 from einwire.tensor.dtypes import (
     BFLOAT16,
@@ -23,6 +24,7 @@ from einwire.tensor.dtypes import (
 from ...plan.engine import Engine
 from ...plan.kernels.contraction import ContractionKernel
 from ...plan.kernels.gemm import GemmKernel
+from ...plan.kernels.gpu_library import CupyLibraryKernel
 from ...plan.kernels.loops import CupyLoopKernel
 from ...plan.kernels.permute import PermuteKernel
 from ...plan.kernels.reduction import TwoPassKernel
@@ -100,7 +102,14 @@ _GPU = Engine(
     name="cupy",
     dtypes=frozenset(dtypes.SCALARS),
     gemm_types=(),
-    kernels=(GemmKernel(), ContractionKernel(), PermuteKernel(), TwoPassKernel(), CupyLoopKernel()),
+    kernels=(
+        GemmKernel(),
+        ContractionKernel(),
+        PermuteKernel(),
+        TwoPassKernel(),
+        CupyLibraryKernel(frozenset(library.ROWS | linalg.ROWS)),
+        CupyLoopKernel(),
+    ),
     rates=Rates(
         call_s=8e-6,
         # Also steers small products to BLAS, which keeps subnormals where CuPy flushes them.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from einwire.graph.rows import Workspace
+from einwire.graph.rows import Operation, Workspace
 from einwire.tensor.descriptor import row_major
 
 from ..rates import Rates
@@ -30,6 +30,12 @@ class LibraryKernel(Kernel):
     def seconds(self, step: Step, memory_s: float, rates: Rates) -> float:
         work = item_count(step) * workspace_of(step).item_work
         return memory_s + 4 * rates.call_s + work * self.work_s / self.threads
+
+    def item_bytes(self, operation: Operation, own_bytes: int) -> int:
+        """Bound what the library allocates for an item whose tensors take `own_bytes`."""
+        assert operation.row.workspace
+        workspace = operation.row.workspace(operation)
+        return workspace.item_bytes + own_bytes * (not workspace.is_strided)
 
     def temporary_bytes(self, step: Step) -> int:
         workspace = workspace_of(step)

@@ -38,6 +38,10 @@ class CupyLoopKernel(LoopKernel):
     """A GPU's loops. A reduction of one source is allowed a temporary as large as its target."""
 
     def temporary_bytes(self, step: Step) -> int:
+        if step.op is Op.SCATTER:
+            # The offsets are copied, and sorted to find those that repeat.
+            count = step.sources[0].sizes[0]
+            return 512 if count == 1 else 48 * count + (16 << 10)
         return step.target.byte_count if step.op is Op.REDUCE and len(step.sources) == 1 else 0
 
 

@@ -25,6 +25,11 @@ int hipblasDestroy(char* handle) { delete handle; return OK; }
 int hipblasSetStream() { return OK; }
 int hipblasSetPointerMode() { return OK; }
 int hipblasGetPointerMode(void*, int* out) { *out = 0; return OK; }
+// The rest of rocSOLVER and hipFFT is in Python, which may have ended when these are called.
+int rocblas_create_handle(char** out) { return hipblasCreate(out); }
+int rocblas_destroy_handle(char* handle) { return hipblasDestroy(handle); }
+int rocblas_set_stream() { return OK; }
+int hipfftDestroy() { return OK; }
 GEMMS(S, R32, COMPUTE_32F) GEMMS(D, R64, COMPUTE_64F) GEMMS(C, C32, COMPUTE_32F) GEMMS(Z, C64, COMPUTE_64F)
 
 int hipblasGemmStridedBatchedEx(SHAPE, void* a, int at, int lda, long sa, void* b, int bt, int ldb, long sb, void* beta,

@@ -27,6 +27,14 @@ template <class T> bool before(std::complex<T> a, std::complex<T> b) {
   if (key(a) != key(b)) return key(a) < key(b);
   return before(a.real(), b.real()) || (!before(b.real(), a.real()) && before(a.imag(), b.imag()));
 }
+// One line of floats gets a radix sort, which puts a NaN first if its sign bit is set.
+template <class T> bool sorts_before(T a, T b, Shape shape) {
+  if constexpr (std::is_floating_point_v<T>) {
+    const bool is_a_first = a != a && std::signbit(a), is_b_first = b != b && std::signbit(b);
+    if (shape.size() == 1 && (is_a_first || is_b_first)) return !is_b_first;
+  }
+  return before(a, b);
+}
 template <class T> int extremum(const T* x, int count, bool least) {
   int best = 0;
   for (int i = 1; i < count && x[best] == x[best]; ++i)
@@ -48,7 +56,7 @@ void thrust_sort(int code, void* data, size_t*, Shape shape, long stream, void*)
   Codes::with(code, [&](auto zero) {
     auto x = static_cast<decltype(zero)*>(data);
     for (long at = 0; at < size(shape); at += shape.back())
-      std::stable_sort(x + at, x + at + shape.back(), [](auto a, auto b) { return before(a, b); });
+      std::stable_sort(x + at, x + at + shape.back(), [&](auto a, auto b) { return sorts_before(a, b, shape); });
   });
 }
 void thrust_argsort(int code, size_t* order, void* data, void*, Shape shape, long stream, void*) {
@@ -57,7 +65,7 @@ void thrust_argsort(int code, size_t* order, void* data, void*, Shape shape, lon
     for (long at = 0; at < size(shape); at += shape.back()) {
       auto x = static_cast<decltype(zero)*>(data) + at;
       std::iota(order + at, order + at + shape.back(), 0);
-      std::stable_sort(order + at, order + at + shape.back(), [&](auto a, auto b) { return before(x[a], x[b]); });
+      std::stable_sort(order + at, order + at + shape.back(), [&](auto a, auto b) { return sorts_before(x[a], x[b], shape); });
     }
   });
 }

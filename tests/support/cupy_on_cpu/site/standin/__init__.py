@@ -2,7 +2,7 @@
 
 The words in the variable CUPY_ON_CPU choose a platform and faults:
 
-cuda                        einwire sees CUDA, with models of cuBLAS's GEMM and of cuTENSOR
+cuda                        einwire sees CUDA, with models of cuBLAS's GEMM, cuTENSOR and eig
 no-cutensor                 cuTENSOR is not installed
 pool                        CuPy keeps its memory pool, which hides overruns and peaks
 no-device-0                 opening a context on GPU 0 ends the process
@@ -14,6 +14,7 @@ refuse-large                cuTENSOR and the int8 GEMM turn down extents above 3
 libraries-cannot-allocate   products with extents above 30 find no memory
 arch-mismatch               they need another architecture
 no-blas                     so does creating a BLAS handle on CUDA
+no-solver                   rocSOLVER's functions are not supported
 """
 
 import os
@@ -23,12 +24,20 @@ OPTIONS = os.environ.get("CUPY_ON_CPU", "").split()
 
 
 def install(cupy):
-    from . import blas, cublas, memory
+    from . import blas, cublas, memory, served, solver
 
     blas.serve_hipblas()
+    served.install()
     if "pool" not in OPTIONS:
         memory.replace_pool()
     if "cuda" in OPTIONS:
+        # Imported any later, this would load NVIDIA's library if that is installed.
+        from cupy.cuda import cufft  # noqa: F401
+
+        for name, function in vars(cupy.cuda.cublas).items():
+            if name.endswith(("getrfBatched", "getriBatched")):
+                setattr(cublas, name, function)
         # CuPy's own modules keep the real ones, which they have already imported.
         runtime = types.SimpleNamespace(**{**vars(cupy.cuda.runtime), "is_hip": False})
         cupy.cuda.runtime, cupy.cuda.cublas = runtime, cublas
+        cupy.linalg.eig, cupy.linalg.eigvals = solver.eig, solver.eigvals

@@ -27,6 +27,8 @@ class _Usage:
 
 
 _thread = threading.local()
+# A plan's stream may also be used by a library's thread.
+_stream_usages = {}
 
 
 def _pooled(byte_count):
@@ -40,8 +42,9 @@ def _allocate(size, _device):
         used = sum(block[0] for block in _blocks.copy().values())
         if used + size > limit:
             raise cupy.cuda.memory.OutOfMemoryError(size, used, limit)
-    address, usage = cupy.cuda.runtime.malloc(size), getattr(_thread, "usage", _Usage())
-    _blocks[address] = _pooled(size), cupy.cuda.get_current_stream().ptr, usage
+    address, stream = cupy.cuda.runtime.malloc(size), cupy.cuda.get_current_stream().ptr
+    usage = _stream_usages[stream] = getattr(_thread, "usage", _stream_usages.get(stream, _Usage()))
+    _blocks[address] = _pooled(size), stream, usage
     usage.add(_pooled(size))
     return address
 
