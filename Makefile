@@ -10,7 +10,7 @@ ON_GPU := tests/gpu/test_gpu_kernels.py tests/gpu/test_hard_cases.py tests/unit/
 	$(patsubst %,tests/service/test_%.py,cases contract functions graphs library_edges small_floats types)
 ON_CUDA := tests/unit/test_take.py \
 	$(patsubst %,tests/service/test_%.py,client explain resident slicing stream sums tuning unary) \
-	$(patsubst %,tests/service/test_%.py,fft indexing linalg ordering random)
+	$(patsubst %,tests/service/test_%.py,fft indexing linalg namespace ordering random)
 REPORT ?= gpu-report.txt
 
 .PHONY: demo test test-all check-gpu lint bench bench-gpu stubs clean

@@ -43,6 +43,8 @@ def run(gpu, step, buffers):
     if size := step.kernel.workspace_bytes(step):
         step = step._replace(workspace=View(SCRATCH, dtypes.UINT8, 0, (size,), (1,)))
     stage = Stage((Loop((), (step,)),), 1, size, 0.0)
+    if step.op is Op.SCATTER:
+        size += step.kernel.temporary_bytes(step)
     gpu.run(Plan((stage,), (step.target,), size + 511, 0.0), buffers, int)
     return step.kernel
 
@@ -120,6 +122,22 @@ def test_offsets_may_pass_32_bits(gpu):
     ]:
         run(gpu, step, buffers)
         assert download(gpu, buffers[3])[: expected.size] == expected.tobytes()
+
+    offsets = np.array([2 * far, 0, -far - 1])
+    sources = view_of(4, offsets), view_of(1, rows)
+    step = Step(Op.SCATTER, sources, spread._replace(sizes=(2 * far + 1, 8), strides=(1, 1)))
+    run(gpu, step, [*buffers, *upload(gpu, offsets)])
+    run(gpu, Step(Op.COPY, (spread,), dense), buffers)
+    assert download(gpu, buffers[3]) == rows[[1, 2, 0]].tobytes()
+
+
+def test_only_one_thread_writes_to_a_repeated_offset(gpu):
+    import cupy
+
+    from einwire_server.backends.gpu.scatter import last_places
+
+    places = last_places(cupy.asarray([3, 0, -2, 4, 3, -5, 1]), 5)
+    assert places.tolist() == [-1, -1, -1, 4, 3, 0, 1]
 
 
 @pytest.mark.parametrize("function", ["add", "floor_divide", "maximum"])

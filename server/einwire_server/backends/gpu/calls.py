@@ -19,7 +19,7 @@ from .. import library
 from . import linalg, ordering, random
 from .host import on_host
 
-HOST_NOTE = f"{'eig, eigvals and ' * runtime.is_hip}erf of complex numbers: computed on the host"
+HOST_NOTE = f"the host computes {'eig, eigvals, and ' * runtime.is_hip}erf of a complex number"
 
 # What a thread's cached FFT plans may keep of the pool between calls.
 _FFT_PLAN_BYTES = 2 << 20

@@ -21,13 +21,19 @@ _WRITE = cupy.ElementwiseKernel(
 _MOVED = {np.dtype(code).itemsize: np.dtype(code) for code in "BHILD"}
 
 
+def last_places(offsets: cupy.ndarray, size: int) -> cupy.ndarray:
+    """Return offsets as counted from the start, with -1 for each that comes again later."""
+    places = _PLACE(offsets, size)
+    # CuPy's sorts are stable.
+    order = places.argsort()
+    _DROP_REPEATS(order[:-1], order[1:], offsets, size, places)
+    return places
+
+
 def scatter(offsets: cupy.ndarray, values: cupy.ndarray, target: cupy.ndarray) -> None:
     """Carry out target[offsets] = values. The offsets are in range."""
-    places = _PLACE(offsets, len(target))
-    if len(places) > 1 and values.strides[0]:
-        # CuPy's sorts are stable.
-        order = places.argsort()
-        _DROP_REPEATS(order[:-1], order[1:], offsets, len(target), places)
+    may_differ = len(values) > 1 and values.strides[0]
+    places = (last_places if may_differ else _PLACE)(offsets, len(target))
     dtype = _MOVED[target.itemsize]
     _WRITE(
         places.reshape(-1, *[1] * (values.ndim - 1)),
