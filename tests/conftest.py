@@ -46,6 +46,8 @@ def pytest_configure(config):
         del os.environ[name]
     # Measured rates would make plans, slices and peaks depend on how busy the machine is.
     os.environ["EINWIRE_CALIBRATE"] = "false"
+    # SciPy reads this once, when it is imported.
+    os.environ["SCIPY_ARRAY_API"] = "1"
     os.environ["EINWIRE_DEVICE"] = config.getoption("--device")
 
 

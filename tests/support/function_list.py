@@ -18,7 +18,8 @@ def families():
         if inspect.ismodule(value) and value is not einwire.aio:
             found[f"`{name}`"] = value.__all__
         elif inspect.isfunction(value) and "._array." in value.__module__:
-            found[value.__module__.rpartition(".")[2].replace("_", " ").capitalize()].append(name)
+            family = value.__module__.partition("._array.")[2]
+            found[family.replace("_", " ").replace(".", ": ").capitalize()].append(name)
     members = [name for name in dir(einwire.RemoteTensor) if not name.startswith("_")]
     return {**dict(sorted(found.items())), "Methods and attributes": members}
 

@@ -154,6 +154,10 @@ class RemoteTensor(Handle):
 
     conjugate = conj
 
+    def matvec(self, vector: Any) -> Any:
+        """Return `self @ vector`. With it, SciPy's solvers take a tensor as an operator."""
+        return products.matmul(self, vector)
+
     def transpose(self, *axes: Any) -> Any:
         """Reorder the axes; by default, reverse them."""
         return manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
