@@ -32,11 +32,12 @@ from ._array.elementwise import (
 )
 from ._array.extras.arranging import (
     append, array_split, atleast_1d, atleast_2d, atleast_3d, block, column_stack, delete, dsplit,
-    dstack, fliplr, flipud, hsplit, hstack, insert, pad, rot90, sliding_window_view, split, vsplit,
-    vstack,
+    dstack, fliplr, flipud, hsplit, hstack, insert, pad, rollaxis, rot90, sliding_window_view,
+    split, vsplit, vstack,
 )
 from ._array.extras.matrices import (
-    cross, diag, diagflat, diagonal, fill_diagonal, identity, inner, kron, outer, trace, tri, vdot,
+    cross, diag, diagflat, diagonal, fill_diagonal, identity, inner, kron, outer, trace, tri,
+    vander, vdot,
 )
 from ._array.extras.nans import (
     nan_to_num, nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod,
@@ -45,9 +46,12 @@ from ._array.extras.nans import (
 from ._array.extras.numerics import (
     allclose, angle, array_equal, convolve, gradient, interp, isclose, polyval, sinc, trapezoid,
 )
+from ._array.extras.ranking import (
+    argpartition, intersect1d, lexsort, partition, setdiff1d, union1d,
+)
 from ._array.extras.selecting import (
-    argwhere, compress, copyto, extract, flatnonzero, indices, ix_, ravel_multi_index, select,
-    unravel_index,
+    argwhere, compress, copyto, extract, flatnonzero, indices, ix_, put_along_axis,
+    ravel_multi_index, select, unravel_index,
 )
 from ._array.extras.summaries import (
     average, bincount, corrcoef, cov, digitize, histogram, median, nanmedian, nanpercentile,
@@ -138,16 +142,17 @@ __all__ = [
     # Statistics
     "all", "amax", "amin", "any", "count_nonzero", "max", "mean", "min", "std", "sum", "var",
     # Beyond the standard
-    "allclose", "angle", "append", "argwhere", "array_equal", "array_split", "atleast_1d",
-    "atleast_2d", "atleast_3d", "average", "bincount", "block", "column_stack", "compress",
-    "convolve", "copyto", "corrcoef", "cov", "cross", "delete", "diag", "diagflat", "diagonal",
-    "digitize", "dsplit", "dstack", "extract", "fill_diagonal", "flatnonzero", "fliplr", "flipud",
-    "gradient", "histogram", "hsplit", "hstack", "identity", "indices", "inner", "insert", "interp",
-    "isclose", "ix_", "kron", "lib", "median", "nan_to_num", "nanargmax", "nanargmin", "nancumprod",
-    "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod",
-    "nanquantile", "nanstd", "nansum", "nanvar", "outer", "pad", "percentile", "polyval", "ptp",
-    "quantile", "ravel_multi_index", "rot90", "select", "sinc", "sliding_window_view", "split",
-    "trace", "trapezoid", "tri", "unravel_index", "vdot", "vsplit", "vstack",
+    "allclose", "angle", "append", "argpartition", "argwhere", "array_equal", "array_split",
+    "atleast_1d", "atleast_2d", "atleast_3d", "average", "bincount", "block", "column_stack",
+    "compress", "convolve", "copyto", "corrcoef", "cov", "cross", "delete", "diag", "diagflat",
+    "diagonal", "digitize", "dsplit", "dstack", "extract", "fill_diagonal", "flatnonzero", "fliplr",
+    "flipud", "gradient", "histogram", "hsplit", "hstack", "identity", "indices", "inner", "insert",
+    "interp", "intersect1d", "isclose", "ix_", "kron", "lexsort", "lib", "median", "nan_to_num",
+    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin",
+    "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "outer", "pad",
+    "partition", "percentile", "polyval", "ptp", "put_along_axis", "quantile", "ravel_multi_index",
+    "rollaxis", "rot90", "select", "setdiff1d", "sinc", "sliding_window_view", "split", "trace",
+    "trapezoid", "tri", "union1d", "unravel_index", "vander", "vdot", "vsplit", "vstack",
 ]
 
 _adapters.install()

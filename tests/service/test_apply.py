@@ -52,6 +52,8 @@ CALLS = [
     ("argmax", [SMALL], [1], [SMALL.argmax(1)]),
     ("searchsorted", [np.arange(3.0), X], [0], [np.searchsorted(np.arange(3.0), X)]),
     ("nonzero", [SMALL], [6], np.nonzero(SMALL)),
+    ("slogdet", [X[..., :3]], [], np.linalg.slogdet(X[..., :3])),
+    ("fft", [X], [1, 4, 1], [np.fft.fft(X, 4, 1, "ortho")]),
     ("exp", [X[:0]], [], [X[:0]]),
 ]
 each_call = pytest.mark.parametrize(
@@ -117,6 +119,7 @@ COLUMN, ROW = np.zeros((600, 1)), np.ones(600)
         ("sum", [], {}, "INVALID_ARGUMENT", "operand"),
         ("sum", [X], {"parameters": [3]}, "INVALID_ARGUMENT", "no axis 3"),
         ("take", [X, np.int64([9])], {"parameters": [0]}, "INVALID_ARGUMENT", "ind"),
+        ("inv", [np.ones((2, 2))], {}, "INVALID_ARGUMENT", "Singular"),
         ("exp", [{"name": "absent"}], {}, "NOT_FOUND", "absent"),
         ("divmod", [X, X], {"store_as": ["a"]}, "INVALID_ARGUMENT", "divmod has 2"),
         ("divmod", [X, X], {"store_as": ["a", "a"]}, "INVALID_ARGUMENT", "of its own"),

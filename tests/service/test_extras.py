@@ -96,6 +96,13 @@ EXPRESSIONS = [
     ravel_multi_index((k, 1), (5, 3)), ravel_multi_index(n, (8, 9), order="F")
     fill_diagonal(m, 0), m, fill_diagonal(n, k), n, fill_diagonal(cube[:, :3, :3], [1, 2]), cube
     fill_diagonal(m.T, v, True), m
+    rollaxis(cube, 2), rollaxis(cube, 0, 3), rollaxis(cube, 0, -1), pad(m > 1, 1, "mean")
+    vander(v), vander(n[0], 5, True), vander(m[0], 3), vander(z[0], 2)
+    partition(m, 2)[:, 2], argpartition(m, -2, None)[-2]
+    lexsort((v[::-1], k)), lexsort(cube > 0, 0)
+    union1d(n, k), intersect1d(k, n), intersect1d(few, few), setdiff1d(n, k), setdiff1d([9, 1], k)
+    put_along_axis(m, argsort(m)[:, :2], 0, 1), m
+    put_along_axis(n, array([[1, 0, 1]]), k[:3], 0), n
     copyto(m, v, where=m > 0), m, copyto(n[0], 5), n, nan_to_num(few, False), few
     copyto(split(v, 2)[1], 0), v, copyto(rot90(m)[0], 1), m, copyto(atleast_2d(k), 3), k
     (d := diagonal(m)), copyto(m, 2), d
@@ -132,9 +139,9 @@ def test_as_numpy(client, expression):
         expected = evaluate(expression, np, np.copy)
     before = client.stats().bytes_received
     got = evaluate(expression, np, client.put)
-    # A shape that depends on the data, or the answer to a question, is a number or two.
-    waits = ("bincount", "allclose", "array_equal", "flatnonzero", "ix_")
-    assert client.stats().bytes_received - before <= 32 * expression.startswith(waits)
+    # A shape that depends on the data, or the answer to a question, is a few numbers.
+    waits = ("bincount", "allclose", "array_equal", "flatnonzero", "ix_", "union1d")
+    assert client.stats().bytes_received - before <= 100 * expression.startswith(waits)
     check(got, expected)
 
 
@@ -172,6 +179,7 @@ def test_made_on_the_server(client, expression):
     pad(v, 1.5)
     pad(none, 1, "edge")
     diag(cube)
+    partition(v, 6)
     interp(m, v, k[1:])
     gradient(v[:1])
     copyto(n, m[:2, :3])

@@ -205,7 +205,15 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
 
 def _reduced(array: Any, mode: str, axis: int) -> Any:
     result = _PADS_BY_REDUCTION[mode](array, axis, keepdims=True)
-    return result if result.dtype == array.dtype else np.round(result)
+    return np.round(result) if array.dtype.kind in "iu" else result
+
+
+@in_place_of(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    """Return a view with an axis moved to just before another."""
+    (axis,) = axes_of("rollaxis", axis, a.ndim)
+    (start,) = (start,) if start == a.ndim else axes_of("rollaxis", start, a.ndim)
+    return np.moveaxis(a, axis, start - (axis < start))
 
 
 @in_place_of(np.fliplr)

@@ -74,6 +74,15 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         a[index] = values[np.arange(len(index[0])) % values.size]
 
 
+@in_place_of(np.vander)
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    """Return a row of powers for each element of a vector."""
+    if x.ndim != 1:
+        raise InvalidArgument(f"vander takes a vector, not the shape {x.shape}")
+    exponents = np.arange(len(x) if N is None else N)
+    return x[:, None] ** exponents[:: 1 if increasing else -1]
+
+
 @in_place_of(np.outer)
 def outer(a: Any, b: Any, out: None = None) -> Any:
     """Multiply each element of one flattened tensor by each of another."""

@@ -10,7 +10,7 @@ from ..._transport.handle import Handle
 from ...tensor import dtypes
 from ...tensor.errors import InvalidArgument, InvalidType
 from .. import creation
-from ..dispatch import in_place_of, integers
+from ..dispatch import axes_of, in_place_of, integers
 from .common import on_server, operand, unless
 
 
@@ -67,6 +67,18 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target: Any = dst
     src = np.array(src, dst.dtype) if is_number else operand(src).astype(dst.dtype, copy=False)
     target[...] = src if where is True else np.where(where, src, target)
+
+
+@in_place_of(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    """Write values where `take_along_axis` would read them."""
+    if not isinstance(arr, Handle):
+        raise InvalidType("put_along_axis would download into an array; give it numpy() instead")
+    if np.ndim(indices) != arr.ndim:
+        raise InvalidArgument(f"put_along_axis: the indices need {arr.ndim} axes, as arr has")
+    (axis,), key = axes_of("put_along_axis", axis, arr.ndim), [*np.indices(arr.shape, sparse=True)]
+    key[axis] = indices
+    arr[tuple(key)] = values  # type: ignore[index]
 
 
 @in_place_of(np.indices)
