@@ -1,4 +1,4 @@
-"""Count the round trips of queued work, and watch the server's memory as results are dropped."""
+"""Queued work: its round trips, the server's memory as results are dropped, and writes in place."""
 
 import time
 
@@ -8,6 +8,21 @@ import psutil
 import einwire
 
 OPERATIONS = 100_000
+
+
+def seconds_to_assign_rows(client, row_count):
+    tensor = client.xp.arange(row_count * 128, dtype="float64").reshape(-1, 128)
+    row, times = client.put(np.ones(128)), []
+    for _ in range(5):
+        client.sync()
+        start = time.perf_counter()
+        for n in range(1000):
+            tensor[n * (row_count // 1000)] = row
+        client.sync()
+        times.append(time.perf_counter() - start)
+    assert int((tensor[:, 5] == 1).sum()) == 1000
+    return min(times)
+
 
 with einwire.local(device="cpu") as client:
     (server,) = psutil.Process().children()
@@ -29,3 +44,7 @@ with einwire.local(device="cpu") as client:
     tensor.free()
     print(f"{OPERATIONS:,} dropped results, {rate:,.0f} a second, leave {client.usage()}")
     print(f"The server's memory after each fifth of them: {', '.join(sizes)} MiB")
+
+    small, large = (seconds_to_assign_rows(client, count) for count in (1 << 10, 1 << 20))
+    print(f"1,000 rows assigned: {small * 1e3:.0f} ms into 1 MiB, {large * 1e3:.0f} ms into 1 GiB")
+    print(f"The second over the first: {large / small:.2f}; target at most 1.5")

@@ -391,7 +391,7 @@ def test_a_frozen_server_is_unavailable_and_a_busy_one_is_not(server):
             client = einwire.connect(frozen.address, shared_memory=shared_memory)
             calls.append((call, held.enter_context(client)))
             assert not used or client.einsum("i->", [1, 2]) == 3
-        frozen.process.send_signal(signal.SIGSTOP)
+        frozen.freeze()
         futures = [pool.submit(*call) for call in calls]
         assert {type(future.exception(120)) for future in futures} == {einwire.Unavailable}
         frozen.process.send_signal(signal.SIGCONT)

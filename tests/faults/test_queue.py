@@ -275,6 +275,23 @@ def test_cancelling_a_task_spares_the_work_of_others(server):
     asyncio.run(program())
 
 
+def test_cancelling_one_download_spares_its_parents_others(server):
+    async def program():
+        async with einwire.aio.connect(server.address, timeout=120) as client:
+            tensor = await client.put(A)
+            server.freeze()
+            try:
+                first, *others = (asyncio.create_task((tensor * n).numpy()) for n in range(3))
+                await asyncio.sleep(0.3)
+                first.cancel()
+                await asyncio.sleep(0.3)
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+            assert [x.sum() for x in await asyncio.gather(*others)] == [6, 12]
+
+    asyncio.run(program())
+
+
 def test_threads_prepare_more_requests_than_are_cached(server, client):
     def work(thread):
         with einwire.connect(server.address, timeout=120) as own:

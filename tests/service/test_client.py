@@ -154,7 +154,7 @@ def test_nobody_listening():
 def test_a_timeout_holds_against_a_frozen_server():
     with running() as server, einwire.connect(server.address) as client:
         assert client.einsum("ijk->", A) == 276
-        server.process.send_signal(signal.SIGSTOP)
+        server.freeze()
         for operand in (A, np.ones((40, 400, 400))):
             with pytest.raises(einwire.DeadlineExceeded, match=r"0\.2 s"):
                 client.einsum("ijk->", operand, timeout=0.2)

@@ -101,6 +101,7 @@ HUGE = {"inputs": [{**SPEC, "sizes": [1 << 62]}], "nodes": [NEGATE]}
         (call([NEGATE, CUT, node("add", 1, 2)], [3], starts=[0]), "node 2 .*do not broadcast"),
         (call([{**NEGATE, "operands": [0, 0]}], [1]), "has 1 tensor, but reads 2"),
         (call([NEGATE], [], graph=HUGE), "overflows 64 bits"),
+        (call([NEGATE], [], graph={"inputs": [SPEC] * 2, "nodes": [NEGATE]}), "no more inputs"),
         (call([NEGATE], [1], inputs=[]), "takes 1 in inputs, not 0"),
         (call([NEGATE], [1], tensors=[]), "takes 1 in tensors, not 0"),
         (call([NEGATE], [1], keep_as=[]), "takes 1 in keep_as, not 0"),
@@ -108,7 +109,7 @@ HUGE = {"inputs": [{**SPEC, "sizes": [1 << 62]}], "nodes": [NEGATE]}
         (call([CUT], [1], starts=[2]), "outside its tensor"),
         (call([CUT], [1], starts=[-1]), "outside its tensor"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_bad_graph_is_refused_before_anything_runs(session, bad, words):
     with pytest.raises(grpc.RpcError, match=words) as caught:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import einwire
+from observing import ENDLESS_OPERANDS, endless
 from servers import running
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -186,6 +187,62 @@ def test_each_axis_of_a_remote_index_is_checked(client):
     tensor[rows, columns] = 0
     with pytest.raises(IndexError, match="index 3 is outside an axis of size 3"):
         client.sync()
+    tensor[0] += 1
+    assert tensor.numpy().tolist() == [[2] * 3, [1] * 3]
+
+
+def test_cancelled_work_costs_neither_a_written_tensor_nor_its_views(client):
+    tensor, square = client.put(np.zeros(2000)), client.put(ENDLESS_OPERANDS[0])
+    views = tensor[:3], tensor[::-1]
+    tensor[0] = 9
+    client.sync()
+    never = endless(client, [square] * len(ENDLESS_OPERANDS))
+    tensor[1] = never
+    tensor[2] = 5
+    with pytest.raises(einwire.DeadlineExceeded):
+        (views[0] + views[1][:3]).numpy(timeout=0.3)
+    assert views[0].numpy().tolist() == [9, 0, 0] == views[1].numpy()[:-4:-1].tolist()
+    tensor[1] = never
+    with pytest.raises(einwire.InvalidArgument, match="assign.*could not be computed"):
+        tensor.numpy()
+    assert float(tensor.sum()) == 9
+
+
+def test_a_bound_must_be_an_integer_even_after_an_equal_one(client):
+    tensor = client.put(np.arange(6))
+    assert tensor[1:4].shape == (3,)
+    with pytest.raises(IndexError, match="not a valid slice"):
+        tensor[1.0:4]
+
+
+def test_broadcasts_and_diagonals_of_views_copy_nothing(client):
+    array = np.arange(250_000.0).reshape(500, 500)
+    tensor, before = client.put(array), client.usage().resident_bytes
+    diagonal = np.diagonal(tensor.T[1:], 2)
+    wide = np.broadcast_to(np.broadcast_to(tensor[:, 7], (10**6, 500)), (10**3, 10**6, 500))
+    assert client.usage().resident_bytes == before
+    assert diagonal.numpy().tolist() == np.diagonal(array.T[1:], 2).tolist()
+    assert wide[5, 6].numpy().tolist() == array[:, 7].tolist()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, out: np.einsum("ij,jk->i", x, x, out=out),
+        lambda x, out: np.sum(x, 0, None, out),
+        lambda x, out: np.prod(x, axis=1, out=out),
+        lambda x, out: np.cumsum(x[0], out=out),
+        lambda x, out: np.sum(x, 0, x.dtype, out=out),
+    ],
+)
+@pytest.mark.parametrize(("number", "wide"), [(np.int8(100), "i4"), (np.float32(1e38), "f8")])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_total_is_made_in_the_type_of_a_wider_out(client, call, number, wide):
+    array, out = np.full((4, 4), number), np.zeros(4, wide)
+    got = call(client.put(array), client.put(out))
+    np.testing.assert_allclose(got.numpy(), call(array, out), 1e-12)
+    with pytest.raises(ValueError, match="out has shape"):
+        call(client.put(array), client.put(np.zeros((2, 4), wide)))
 
 
 def test_filling_through_a_mask_waits_for_nothing(client):

@@ -112,7 +112,7 @@ def test_temporaries_are_freed_inside_a_batch(client):
 def test_the_queue_is_bounded(client, server):
     tensor = client.put(np.zeros(MIB // 16))
     client.sync()
-    server.process.send_signal(signal.SIGSTOP)
+    server.freeze()
     try:
         with pytest.raises(einwire.DeadlineExceeded, match="queued work"):
             for _ in range(40):
@@ -362,7 +362,7 @@ def test_asyncio(server):
             with pytest.raises(einwire.NotFound):
                 await tensor.numpy()
 
-            server.process.send_signal(signal.SIGSTOP)
+            server.freeze()
             try:
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(client.einsum("ij->", A), 0.2)

@@ -3,6 +3,7 @@
 Run as `released_programs.py PROGRAM ADDRESS ROUTE`, against a server that is limited to 64 MiB.
 """
 
+import copy
 import itertools
 import sys
 import time
@@ -16,6 +17,8 @@ import einwire
 
 A = np.arange(12.0).reshape(3, 4)
 EMPTY = einwire.Usage(0, 0)
+UNARY = "exp log log10 sqrt tanh abs conj real imag"
+BINARY = "maximum minimum add subtract multiply divide power"
 # Every pair of six labels: hours of work.
 ENDLESS = ",".join(map("".join, itertools.combinations("abcdef", 2))) + "->"
 
@@ -50,6 +53,32 @@ def queued_loops(client):
         assert_allclose(program(tensor, tensor).numpy(), program(A, A), 1e-9)
     assert float(tensor.astype("int8").sum()) == 66
     assert client.last_run().seconds > 0
+
+
+def every_function(client):
+    def program(xp, t, long):
+        yield from (getattr(xp, name)(t + 1) for name in UNARY.split())
+        yield from (getattr(xp, name)(t, t[1] + 1) for name in BINARY.split())
+        for name, axis in itertools.product(("sum", "mean", "max", "min"), (None, 0, (0, 1))):
+            yield getattr(xp, name)(t, axis=axis, keepdims=axis == 0)
+            yield getattr(t.astype("int8"), name)(axis)
+        z, n = t * (1 + 2j), t.astype("int32")
+        yield from (z.conj(), z.real, z.imag, t.real, t.imag, abs(z), xp.linalg.norm(z))
+        yield from (xp.linalg.norm(t, axis=1), xp.linalg.norm(t[0]), -t, +t, t**2, 2**t, t // 5)
+        yield from (t % 5, n & 6, n | 6, n ^ 6, ~n, t < 4, t >= 4, t == 4, t != 4, n / 2)
+        yield from (t[0, 1], t[0, 1].item(), t[..., None, ::-2], t[1:1], long[::-1], long[-2::-3])
+        yield long[4899::-1]
+        yield from (xp.take(t, 1), t.take([[2], [0]], 1), t.take(n[0], 1), t.T.astype(t.dtype))
+        yield from (copy.copy(t.T), t.T.reshape(-1), xp.swapaxes(t, 0, 1), xp.transpose(t))
+        yield from (xp.stack([t, A], 1), xp.concatenate([t, A], None), xp.where(t > 3, t, 0))
+        yield from (xp.dot(t, t.T), t.dot(2), xp.matmul(t, t[0]), xp.tensordot(t, t))
+        t += 1
+        yield from (t, xp.einsum("ii", t[:, :3]), *t)
+
+    long = np.arange(5000.0)
+    there = program(einwire, client.put(A), client.put(long))
+    for got, expected in zip(there, program(np, A.copy(), long), strict=True):
+        assert_allclose(np.asarray(got), expected, 1e-12, strict=True)
 
 
 def frees(client):
@@ -158,7 +187,8 @@ def _reaches(client):
         return False
 
 
-PROGRAMS = direct_calls, queued_loops, frees, names, contractions, late_errors, timeouts, reports
+PROGRAMS = direct_calls, queued_loops, every_function, frees, names, contractions
+PROGRAMS += late_errors, timeouts, reports
 
 if __name__ == "__main__":
     program, address, route = sys.argv[1:]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -22,6 +23,11 @@ class Server:
     def channel(self):
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
         return grpc.insecure_channel(self.address, options)
+
+    def freeze(self):
+        """Stop the process. A signal alone leaves its threads running for a moment."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
 
 @contextlib.contextmanager

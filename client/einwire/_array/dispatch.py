@@ -52,8 +52,18 @@ def in_place_of(
                 if np.einsum not in originals:
                     refuse_out(function.__name__, out)
                 return function(*arguments, **keywords, out=out)
-            where = keywords.pop("where", True) if isinstance(on_arrays, np.ufunc) else True
+            is_ufunc = isinstance(on_arrays, np.ufunc)
+            where = keywords.pop("where", True) if is_ufunc else True
+            if not is_ufunc and ("dtype" in names or np.einsum in originals):
+                # As in NumPy, a sum is made in the type of `out` if that is the wider.
+                named = dict(zip(() if np.einsum in originals else names, arguments, strict=False))
+                if (named | keywords).get("dtype") is None and (wider := _wider(arguments, out)):
+                    if "dtype" in named:
+                        arguments, keywords = (), named | keywords
+                    keywords["dtype"] = wider[0]
             results = dispatch(*arguments, **keywords)
+            if not is_ufunc and np.clip not in originals and results.shape != np.shape(out):
+                raise InvalidArgument(f"out has shape {out.shape}, and the result {results.shape}")
             return write_out(out, results, keywords.get("casting", "same_kind"), where)
 
         @functools.wraps(function)
@@ -73,6 +83,13 @@ def in_place_of(
         return cast(_F, dispatch)
 
     return register
+
+
+def _wider(operands: Iterable[Any], out: Handle) -> list[DType]:
+    """Return the common type of operands and `out`, if it is not that of the operands alone."""
+    given = [x.dtype for x in operands if isinstance(x, Handle | np.ndarray)]
+    common = promotion.common_type([*given, out.dtype])
+    return [common] if given and common != promotion.common_type(given) else []
 
 
 def write_out(out: Any, results: Any, casting: Casting = "same_kind", where: Any = True) -> Any:

@@ -39,7 +39,10 @@ def index(tensor: Handle, key: Any) -> Any:
     frozen: list[Any] = []
     for item in key if isinstance(key, tuple) else (key,):
         if type(item) is slice:
-            frozen.append((item.start, item.stop, item.step))
+            # With their types, as 1.0 equals 1 and is no bound.
+            frozen.append(
+                (a := item.start, b := item.stop, c := item.step, type(a), type(b), type(c))
+            )
         else:
             frozen.append(item if type(item) is int or item is None or item is ... else [])
     try:
@@ -58,7 +61,7 @@ def index(tensor: Handle, key: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _basic(whole: Descriptor, strides: Any, *frozen: Any) -> tuple[Any, views.Cutout]:
-    picked = pick(whole.sizes, [slice(*x) if type(x) is tuple else x for x in frozen])
+    picked = pick(whole.sizes, [slice(*x[:3]) if type(x) is tuple else x for x in frozen])
     return picked, views.cutout(
         whole, strides or row_major(whole.sizes), picked.ranges, picked.shape
     )

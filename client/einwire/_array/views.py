@@ -5,9 +5,11 @@ in its base, as if that were row-major. A write gives the base a new value and t
 its views, which read the base again when they are next used.
 """
 
+import copy as copying
 import functools
+import math
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +19,10 @@ from .._transport.request import Request
 from ..tensor.descriptor import Descriptor, reshaped_strides, row_major
 from ..tensor.errors import InvalidArgument, NotFound
 from . import requests
+from .arguments import executor_of
 from .dispatch import apply
 
+_LISTED = 1024
 _row_major = functools.lru_cache(1024)(row_major)
 
 
@@ -35,10 +39,17 @@ class View(NamedTuple):
         with tensor._executor.writing:
             if tensor._value is None:
                 offset, strides, backwards = forwards(self, tensor.shape)
-                found = apply("strided", [self.base], (offset, *tensor.shape, *strides))
-                tensor._value = reversed_along(found, backwards)._value
-                _register(tensor, self)
+                found = _firmly("strided", [self.base], (offset, *tensor.shape, *strides))
+                value = reversed_along(found, backwards, _firmly)._value
+                _register(tensor, self)._value = value
             return tensor._value
+
+
+def _firmly(function: str, operands: Sequence[Any], parameters: Iterable[int] = ()) -> Any:
+    """Queue what the program did not ask for, and so must not lose if its work is cancelled."""
+    usual = requests.apply(function, requests.layouts(operands), tuple(parameters), None)
+    (request := copying.copy(usual)).may_cancel = False
+    return executor_of(operands).record(request, operands)
 
 
 class _Reference(weakref.ref[Handle]):
@@ -73,10 +84,18 @@ def forwards(view: View, shape: Sequence[int]) -> tuple[int, list[int], list[int
     return offset, [abs(stride) for stride in view.strides], backwards
 
 
-def reversed_along(tensor: Any, axes: Sequence[int]) -> Any:
+def reversed_along(tensor: Any, axes: Sequence[int], apply: Callable[..., Any] = apply) -> Any:
     """Reverse axes. On the server strides are never negative, so this copies."""
     for axis in axes:
-        order = np.arange(tensor.shape[axis])[::-1].view(Constant)
+        size = tensor.shape[axis]
+        side = math.isqrt(size) if size > _LISTED else 0
+        order: Any = np.arange(side * side, size)[::-1].view(Constant)
+        if side:
+            # The server adds two short lists up to most of the long one. Not every one can count.
+            down = np.arange(side)[::-1].view(Constant)
+            rows = tensor._executor.record(*requests.identity(side * down[:, None]))
+            square = apply("add", [rows, down])
+            order = apply("concatenate", [order, apply("reshape", [square], [side * side])], [0])
         tensor = apply("take", [tensor, order], [axis])
     return tensor
 
@@ -215,7 +234,11 @@ def restrided(tensor: Handle, shape: Sequence[int], along: Sequence[Sequence[int
 
     with tensor._executor.writing:
         base, offset, strides, _ = view_of(tensor)
-        found = apply("strided", [tensor], (0, *shape, *strides_for(row_major(tensor.shape))))
+        source, start, within = base, offset, strides
+        if base._value is None or 0 in shape or min(strides, default=0) < 0:
+            source, start, within = tensor, 0, row_major(tensor.shape)
+        # From the base if it can be, since an operand that is not row-major is copied.
+        found = apply("strided", [source], (start, *shape, *strides_for(within)))
         return _register(found, View(base, offset, strides_for(strides), is_writable=False))
 
 

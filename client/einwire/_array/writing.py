@@ -34,14 +34,15 @@ def assign(tensor: Handle, key: Any, values: Any) -> None:
     if view.base._value is None:
         raise NotFound("the tensor that this would write to has been freed")
     values, items = _as_values(values, tensor.dtype), indexing.items_of(key)
-    with executor.writing:
-        if _is_filling(tensor, items, values):
-            # This needs no count of the mask, and so no wait.
-            mask = views.reshape(items[0], items[0].shape + (1,) * (tensor.ndim - items[0].ndim))
-            values, items = elementwise("where", mask, _shaped(values, ()), tensor), []
-        picked = indexing.pick(tensor.shape, items)
-        how = views.cutout(tensor._descriptor, view.strides, picked.ranges, picked.shape)
-        _write(views.View(view.base, view.offset + how.offset, how.strides), picked, values)
+    if _is_filling(tensor, items, values):
+        # This needs no count of the mask, and so no wait.
+        mask = views.reshape(items[0], items[0].shape + (1,) * (tensor.ndim - items[0].ndim))
+        with executor.writing:
+            assign(tensor, ..., elementwise("where", mask, _shaped(values, ()), tensor))
+        return
+    picked = indexing.pick(tensor.shape, items)
+    how = views.cutout(tensor._descriptor, view.strides, picked.ranges, picked.shape)
+    _write(views.View(view.base, view.offset + how.offset, how.strides), picked, values)
 
 
 def _is_filling(tensor: Handle, items: list[Any], values: Any) -> bool:
@@ -115,8 +116,9 @@ def _write(view: views.View, picked: Picked, values: Any) -> None:
         # A view of the old value would keep the server from writing in place.
         values = apply("copy", [values]) if is_own else values
     operands = [base, _queued(base, offsets), _queued(base, values)]
-    views.forget_views(base)
-    base._value = apply("assign", operands, (*window, *strides))._value
+    with base._executor.writing:
+        views.forget_views(base)
+        base._value = apply("assign", operands, (*window, *strides))._value
 
 
 def _queued(base: Handle, operand: Any) -> Any:

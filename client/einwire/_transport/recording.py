@@ -31,6 +31,8 @@ class Caller:
         self.last_run = last_run
         # Those of its latest operation.
         self.terms = Terms(self, None, may_cancel=True)
+        # Those of tasks that act for it. Its work is not cancelled while one of them still waits.
+        self.waits: set[object] = set()
         # What to look into once its present statement is over.
         self.doubt: Callable[[], None] | None = None
 
@@ -182,6 +184,9 @@ def _fill_operation(message: pb.Operation, recorded: Recorded) -> None:
     if recorded.starts:
         operation = graphs.moved(operation, recorded.starts)
     encode_operation(operation, tensors, message)
+    if operation.name == "copy":
+        # Such a server lacks it. It never writes in place either, so sharing is as good.
+        message.apply.function = "identity"
     message.keep_as, message.timeout_seconds = recorded.results[0], _seconds(recorded.terms)
 
 

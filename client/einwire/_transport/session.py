@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from ..graph.rows import Kind
 from ..tensor.errors import Cancelled, DeadlineExceeded, Error, Unavailable
 from ..v1 import resident_pb2
 from ..v1 import service_pb2 as pb
@@ -111,11 +112,16 @@ class Session:
 
     def drain(self, deadline: Deadline, cancelling: Caller | None = None) -> None:
         """Wait until everything queued so far has run. If cut short, cancel one caller's part."""
+        waits = cancelling.waits if cancelling and deadline.scope else set()
         try:
-            fate = "was cancelled" if cancelling else "is still running"
-            self._wait(deadline, fate, until_done=True)
+            try:
+                waits.add(deadline)
+                fate = "was cancelled" if cancelling else "is still running"
+                self._wait(deadline, fate, until_done=True)
+            finally:
+                waits.discard(deadline)
         except BaseException:
-            unfinished = self.unfinished.copy().items()
+            unfinished = () if waits else self.unfinished.copy().items()
             if ids := [n for n, x in unfinished if x.caller is cancelling and x.may_cancel]:
                 request = resident_pb2.CancelOperationsRequest(session=self.id, ids=ids)
                 later(functools.partial(self._connection.tell, "CancelOperations", request))
@@ -252,8 +258,12 @@ class Session:
                     operation, error, operation.request.operation.name
                 )
         for operation in sent if causes or self._spoiled else ():
-            found = (self._spoiled.get(key) for key in operation.operands if type(key) is int)
-            if spoiling := next((x for x in found if x and x.name), causes.get(id(operation))):
+            keys, cause = operation.operands, causes.get(id(operation))
+            if operation.request.operation.row.kind is Kind.WRITE:
+                # One that fails leaves its tensor as it was.
+                keys, cause = keys[:1], None
+            found = (self._spoiled.get(key) for key in keys if type(key) is int)
+            if spoiling := next((x for x in found if x and x.name), cause):
                 self._spoiled.update(dict.fromkeys(operation.results, spoiling))
 
     def _fail(self, operation: Recorded, error: Error, name: str) -> _Failure:

@@ -126,6 +126,8 @@ def _assign(call: Operation) -> Results:
     _check_indices(call, offsets)
     shape = offsets.sizes + _window(call, call.attributes.integers, 0)
     check_addressable(Descriptor(dtypes.INT64, shape), "what is written")
+    if math.prod(shape[len(offsets.sizes) :]) > math.prod(whole.sizes) and 0 not in shape:
+        raise InvalidArgument(f"assign: the window has more elements than shape {whole.sizes}")
     if values.dtype != whole.dtype or broadcast("assign", [shape, values.sizes]) != shape:
         raise InvalidArgument(f"assign: {values} cannot fill {whole.dtype} of shape {shape}")
     return _identity(call)

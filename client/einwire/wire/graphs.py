@@ -158,12 +158,14 @@ def encode_graph(graph: Graph, into: pb.Graph) -> None:
 
 def decode_graph(message: pb.Graph) -> Graph:
     """Check a whole graph, and return it."""
-    operand_count = max(sum(len(node.operands) for node in message.nodes), len(message.inputs))
+    operand_count = sum(len(node.operands) for node in message.nodes)
     if not 0 < len(message.nodes) <= limits.GRAPH_NODES or operand_count > limits.GRAPH_OPERANDS:
         raise InvalidArgument(
             f"a graph has 1 to {limits.GRAPH_NODES} nodes and at most {limits.GRAPH_OPERANDS} "
             f"operands, not {len(message.nodes)} and {operand_count}"
         )
+    if len(message.inputs) > operand_count:
+        raise InvalidArgument("a graph may have no more inputs than its nodes have operands")
     values, nodes = [], []
     for number, spec in enumerate(message.inputs):
         given = messages.decode_descriptor(spec, f"input {number}")

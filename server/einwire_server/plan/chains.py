@@ -90,7 +90,8 @@ def _runs(graph: Graph) -> Iterator[range]:
 
 def _size(operation: Operation) -> float:
     kind, asked = operation.row.kind, operation.attributes
-    tensors = (*operation.results, *(() if kind is Kind.VIEW else operation.operands))
+    reads_little = kind is Kind.VIEW and operation.name != "strided"
+    tensors = (*operation.results, *(() if reads_little else operation.operands))
     size = max(math.prod(tensor.sizes) for tensor in tensors)
     if operation.row.workspace:
         workspace = operation.row.workspace(operation)

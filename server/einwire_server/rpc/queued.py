@@ -162,7 +162,7 @@ class _BatchRun:
         clock = functools.partial(
             self._control.within, lambda: cancel_id not in session.cancelled, timeout_s
         )
-        run = GraphRun(self._runner, graph, values, starts, clock)
+        run = GraphRun(self._runner, graph, values, starts, clock, self._control)
         run.run(program.parts)
         for value, number in zip(graph.outputs, keep_as, strict=True):
             if number and not store.claim(session, number):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from einwire.graph.graph import Graph, room_to_move
 from einwire.graph.rows import Kind
+from einwire.tensor.errors import Cancelled, InvalidArgument, ResourceExhausted
 
 from ..plan import chains
 from ..plan.chains import Part
@@ -50,9 +51,10 @@ class GraphRun:
         values: dict[int, Source | Failure],
         starts: Sequence[int],
         start_clock: Callable[[], Control],
+        batch: Control,
     ) -> None:
         self._runner, self._graph, self._starts = runner, graph, starts
-        self.values, self._start_clock = values, start_clock
+        self.values, self._start_clock, self._batch = values, start_clock, batch
         # By node, what went wrong there, and whether that was only in an operand.
         self.failures: dict[int, tuple[Failure, bool]] = {}
         # The last contraction: its node, its plan and its seconds.
@@ -70,15 +72,31 @@ class GraphRun:
                 del self.values[value]
 
     def _try(self, part: Part) -> Sequence[Source | Failure] | None:
+        is_write, in_place = part.graph.nodes[0].operation.row.kind is Kind.WRITE, False
         try:
-            return self._compute(part)
+            (control := self._start_clock()).check()
+            self._check_inputs(part)
+            in_place = is_write and self._is_last_use(part)
+            # Stopped half-way, a write in place would leave neither the old value nor the new.
+            return self._compute(part, self._batch if in_place else control, in_place)
         except Exception as error:
             if len(part.nodes) > 1:
                 return None
             inherited = error.failure if isinstance(error, InheritedFailure) else None
             failure = failure_of(error)
+        is_whole = is_write and (not in_place or failure.kind is ResourceExhausted)
+        if is_whole and isinstance(old := self.values[part.inputs[0]], Resident):
+            # No later read will fail, so this must be heard of, even if its cause was.
+            kind = InvalidArgument if inherited and failure.kind is Cancelled else failure.kind
+            self.failures[part.nodes[0]] = failure._replace(kind=kind), False
+            return [old] * len(part.outputs)
         self.failures[part.nodes[0]] = failure, bool(inherited)
         return [inherited or failure.within(part.graph.nodes[0].operation.name)] * len(part.outputs)
+
+    def _check_inputs(self, part: Part) -> None:
+        for value in part.inputs:
+            if isinstance(source := self.values[value], Failure):
+                raise InheritedFailure(source)
 
     def _is_last_use(self, part: Part) -> bool:
         """Say whether nothing could read a part's first input once the part has run."""
@@ -91,15 +109,8 @@ class GraphRun:
             return False
         return _holders(self.values, first) == _ALONE
 
-    def _compute(self, part: Part) -> Sequence[Source]:
-        is_write = part.graph.nodes[0].operation.row.kind is Kind.WRITE
-        in_place = is_write and self._is_last_use(part)
+    def _compute(self, part: Part, control: Control, in_place: bool) -> Sequence[Source]:
         sources: list[Any] = [self.values[value] for value in part.inputs]
-        control = self._start_clock()
-        control.check()
-        for source in sources:
-            if isinstance(source, Failure):
-                raise InheritedFailure(source)
         job = self._runner.jobs.prepare(
             part.graph, sources, control, kept=True, may_overwrite=in_place
         )
