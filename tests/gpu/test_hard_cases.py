@@ -146,3 +146,14 @@ def test_a_take_of_more_than_32_bits_of_elements(client, device):
     got = np.take(client.put(array), indices, 1)
     np.testing.assert_array_equal(got[:, :, ::9973].numpy(), array[:, :, ::9973][:, indices])
     np.testing.assert_array_equal(got[:, -2:].numpy(), array[:, indices[-2:]])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("function", [np.tan, np.tanh, np.arccosh])
+def test_complex_functions_far_out_along_the_axes(client, function, dtype):
+    far = [0.5, 1000, -1000, np.inf, np.nan]
+    x = np.array([complex(*pair) for y in far for pair in ((0, y), (y, 0))], dtype)
+    with np.errstate(all="ignore"):
+        expected = function(x)
+    found = function(client.put(x)).numpy()
+    np.testing.assert_allclose(found.view(x.real.dtype), expected.view(x.real.dtype), 1e-5)

@@ -71,6 +71,21 @@ COMPLEX Z expm1(complex<T> a) {
   return Z(::expm1(a.real()) * ::cos(a.imag()) - 2 * half * half, ::exp(a.real()) * ::sin(a.imag()));
 }
 
+COMPLEX Z tanh(complex<T> a) {
+  const Z y = thrust::tanh(a);
+  return a.real() == 0 ? Z(a.real(), y.imag()) : y;
+}
+
+// CuPy's divides the sine by the cosine, which both overflow far from the real axis.
+COMPLEX Z tan(complex<T> a) {
+  const Z y = np::tanh(Z(-a.imag(), a.real()));
+  return Z(y.imag(), -y.real());
+}
+
+COMPLEX Z acosh(complex<T> a) {
+  return a.real() == 0 && is_nan(a.imag()) ? Z(a.imag(), T(1.570796326794896619)) : thrust::acosh(a);
+}
+
 COMPLEX Z sign(complex<T> a) {
   const T p = a.real(), q = a.imag(), length = hypot(p, q);
   if (isinf(p) != isinf(q)) return isinf(p) ? Z(copysign(T(1), p), 0) : Z(0, copysign(T(1), q));
