@@ -189,7 +189,8 @@ def test_every_kernel_compiles_for_every_type():
             parameters = f"{x} x, long long least, long long most, long long* found"
             kernel(parameters, gpu_kernels.FIND_OUTLIER.operation)
         for name, values in gpu_functions.OVERRIDES.items():
-            if source == dtypes.accumulator(source) and source.kind in "".join(values):
+            is_computed_in = source == dtypes.accumulator(source) or name == "nextafter"
+            if is_computed_in and source.kind in "".join(values):
                 operation = gpu_functions.function(
                     name, source, 1 + (name != "reciprocal")
                 ).operation

@@ -136,3 +136,13 @@ def test_a_norm_does_not_overflow_on_its_way(client, dtype, value, result):
         assert (whole.dtype, rows.dtype) == (result, result)
         assert float(whole) == 4 * abs(value)
         assert rows.astype(float).tolist() == [[2 * abs(value)]] * 4
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2fnuz"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_every_value_has_its_own_neighbours(client, name):
+    size = np.dtype(name).itemsize
+    values = np.arange(256**size, dtype=f"u{size}").view(name)[:, None]
+    goals = np.array([-np.inf, -1, 0, 1, np.inf, np.nan]).astype(name)
+    got, expected = np.nextafter(client.put(values), goals).numpy(), np.nextafter(values, goals)
+    np.testing.assert_array_equal(got.astype("f8"), expected.astype("f8"))

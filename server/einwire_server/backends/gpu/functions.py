@@ -29,6 +29,7 @@ OVERRIDES = {
     "lcm": {"i": "a && b ? np::magnitude(a) / np::gcd(a, b) * np::magnitude(b) : 0"},
     "left_shift": {"iu": "b < 0 || b >= 8 * sizeof(A) ? 0 : a << b"},
     "right_shift": {"iu": "b < 0 || b >= 8 * sizeof(A) ? -(a < 0) : a >> b"},
+    "nextafter": {"f": "np::next_after(a, b)"},
     "sign": {"c": "np::sign(a)"},
     "exp2": {"c": "exp(a * A::value_type(np::LN_2))"},
     "expm1": {"c": "np::expm1(a)"},

@@ -23,6 +23,9 @@ NARROW = cupy.ElementwiseKernel(
     f"code = table[(bits >> {conversions.KEY_SHIFT}) | sticky]",
     "einwire_narrow",
 )
+LOOK_UP = cupy.ElementwiseKernel(
+    "uint8 a, uint8 b, raw uint8 table", "uint8 y", "y = table[a * 256 + b]", "einwire_look_up"
+)
 # CuPy makes a 16-bit float by way of float32, and so would round twice.
 ROUND_ONCE = cupy.ElementwiseKernel(
     "T x", "Y y", "y = Y(np::round_to_odd(x))", "einwire_round_once", preamble=PREAMBLE
@@ -75,11 +78,21 @@ class Kernels:
         elif step.function == "position":
             self._check_indices(sources[0], int(sources[1][(0,) * sources[1].ndim]))
             function("remainder", target.dtype, 2)(*sources, target)
+        elif step.function == "nextafter" and dtypes.is_narrow(step.target.dtype):
+            LOOK_UP(*sources, self._neighbours(step.target.dtype), target)
         else:
             name = step.function if step.op is Op.MAP else "multiply"
             if name == "power" and target.dtype.kind == "i":
                 shared_steps.check_exponent(self._outlier(sources[1], 0, 2**63 - 1))
             function(name, sources[0].dtype, len(sources))(*sources, target)
+
+    def _neighbours(self, dtype: DType) -> cupy.ndarray:
+        """Return `nextafter` of every pair of a narrow float's codes."""
+        if (key := (dtype,) * 3) not in self._tables:
+            values = np.arange(256, dtype=np.uint8).view(dtype)
+            with np.errstate(all="ignore"):
+                self._tables[key] = cupy.asarray(np.nextafter(values[:, None], values).view("u1"))
+        return self._tables[key]
 
     def _check_indices(self, indices: cupy.ndarray, size: int) -> None:
         shared_steps.check_index(self._outlier(indices, -size, size - 1), size)

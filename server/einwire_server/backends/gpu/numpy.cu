@@ -24,6 +24,17 @@ REAL float round_to_odd(T x) {
   return round_to_odd(double(fabs(double(x)) >= 1LL << 53 && (x & 2047) ? (x & ~T(2047)) | 2048 : x));
 }
 
+// CuPy's gives NaN for an infinite float16.
+REAL T next_after(T a, T b) {
+  const double x = a, y = b;
+  if (is_nan(x) || is_nan(y) || x == y) return is_nan(x) ? a : b;
+  unsigned long long bits = 0;
+  memcpy(&bits, &a, sizeof a);
+  bits = x == 0 ? (y < 0 ? 1ULL << (8 * sizeof a - 1) : 0) | 1 : (x < y) == (x > 0) ? bits + 1 : bits - 1;
+  memcpy(&a, &bits, sizeof a);
+  return a;
+}
+
 REAL unsigned long long magnitude(T x) { return x < 0 ? 0ULL - x : x; }
 
 REAL unsigned long long gcd(T a, T b) {
