@@ -9,7 +9,7 @@ SIMULATE := $(BIN)/python tests/support/simulated.py
 ON_GPU := tests/gpu/test_gpu_kernels.py tests/gpu/test_hard_cases.py tests/unit/test_plans.py \
 	$(patsubst %,tests/service/test_%.py,cases contract functions graphs library_edges small_floats types)
 ON_CUDA := tests/unit/test_take.py \
-	$(patsubst %,tests/service/test_%.py,client explain resident slicing stream sums tuning unary) \
+	$(patsubst %,tests/service/test_%.py,client explain resident slicing stream sums unary) \
 	$(patsubst %,tests/service/test_%.py,fft indexing linalg namespace ordering random)
 REPORT ?= gpu-report.txt
 
@@ -25,6 +25,7 @@ test: .venv/.with-test
 test-all: .venv/.with-cutensor .tools/cupy_on_cpu/built .tools/release test
 	$(PYTEST) $(PYTEST_ARGS) --slow -m slow
 	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda $(ON_GPU) $(ON_CUDA)
+	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda --slow tests/service/test_tuning.py
 	$(SIMULATE) cuda $(PYTEST) $(PYTEST_ARGS) --device cuda tests/faults/test_faults.py -k "cancel or deadline"
 	$(SIMULATE) rocm $(PYTEST) $(PYTEST_ARGS) --device rocm $(ON_GPU)
 

@@ -27,6 +27,9 @@ from observing import (
 )
 from servers import EINWIRE, eventually
 
+# Most of these start a server of their own.
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def watched(limit_flag):

@@ -19,6 +19,9 @@ from einwire_server.rpc import failures
 from observing import SERVICE, SERVING, health, observed, probe, watch_health
 from servers import EINWIRE, eventually
 
+# Most of these start a server of their own.
+pytestmark = pytest.mark.slow
+
 TOKEN = "c0rrect-h0rse/battery+staple="
 METHODS = list(pb.DESCRIPTOR.services_by_name["TensorService"].methods_by_name)
 

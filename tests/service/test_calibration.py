@@ -12,6 +12,9 @@ from einwire_server.backends.cpu.backend import CpuBackend
 from einwire_server.backends.direct import DirectContraction
 from servers import running
 
+# Most of these start a server of their own.
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("probe_s", "measures_all"), [(0.03, True), (0.08, False)])
 def test_every_product_is_scaled_on_a_slow_machine(monkeypatch, probe_s, measures_all):

@@ -16,6 +16,9 @@ import pytest
 import einwire
 from servers import EINWIRE, running
 
+# Most of these start a server of their own.
+pytestmark = pytest.mark.slow
+
 A = np.arange(6.0).reshape(2, 3)
 
 

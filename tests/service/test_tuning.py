@@ -26,6 +26,9 @@ import os, sys
 from einwire._cli.main import main
 from einwire_server.runtime.tuning import Contest
 
+# Most of these start a server of their own.
+pytestmark = pytest.mark.slow
+
 def record(contest, plan, seconds, record=Contest.record):
     if plan is not contest.plans[0] and seconds < float("inf"):
         with open(os.environ["RIVALS_FILE"], "a") as file:
