@@ -15,6 +15,9 @@ from einwire_server.plan.problem import Problem
 from einwire_server.runtime.tuning import Contest, rivals_of
 from servers import running
 
+# Most of these start a server of their own.
+pytestmark = pytest.mark.slow
+
 CASES = [
     ("amji,cbkm->kjicba", [(32, 24, 12, 8), (6, 12, 6, 24)]),
     ("cabkd,kj->dcjba", [(12, 24, 10, 20, 24), (20, 24)]),
@@ -25,9 +28,6 @@ WATCHED = """
 import os, sys
 from einwire._cli.main import main
 from einwire_server.runtime.tuning import Contest
-
-# Most of these start a server of their own.
-pytestmark = pytest.mark.slow
 
 def record(contest, plan, seconds, record=Contest.record):
     if plan is not contest.plans[0] and seconds < float("inf"):
